@@ -1,0 +1,20 @@
+"""Progress bars, shown only to a person at a terminal or a notebook."""
+
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
+
+from rich.console import Console
+from rich.progress import track
+
+T = TypeVar("T")
+
+
+class Progress:
+    def __init__(self, shown: bool = False) -> None:
+        self._console = Console(stderr=True)
+        self._shown = shown and (self._console.is_terminal or self._console.is_jupyter)
+
+    def __call__(self, items: Iterable[T], what: str, total: int) -> Iterator[T]:
+        if not self._shown:
+            return iter(items)
+        return iter(track(items, f"{what:<22}", total, console=self._console, transient=True))
