@@ -1,0 +1,1 @@
+"""Tables, built-in data sets, partitions and corruption. Knows nothing of models or Flower."""
