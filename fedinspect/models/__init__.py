@@ -1,0 +1,1 @@
+"""Keras models: building and loading them, training them and evaluating them."""

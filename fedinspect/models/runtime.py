@@ -1,0 +1,109 @@
+"""The few things that `keras.ops` leaves to the backend. Import Keras from here.
+
+TensorFlow is the product's backend. JAX runs the same models where TensorFlow is missing.
+"""
+
+import logging
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import accumulate
+from typing import Any
+
+Tensor = Any
+Signature = Sequence[tuple[tuple[int | None, ...], str]]
+
+
+@contextmanager
+def _native_logs_hidden() -> Iterator[None]:
+    """TensorFlow writes to the process's stderr before it reads its own log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "wb") as sink:
+        os.dup2(sink.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Whole clients side by side use cores better than threads inside each small operation do,
+# and results then don't depend on the number of cores.
+os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+
+with _native_logs_hidden():
+    import keras
+    from keras import ops
+
+    ON_JAX = keras.backend.backend() == "jax"
+    if ON_JAX:
+        import jax
+
+        HAS_GPU = jax.default_backend() == "gpu"
+    else:
+        import tensorflow as tf
+
+        tf.get_logger().setLevel(logging.ERROR)
+        HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
+
+# XLA compiles once for each shape: a gain on a GPU, a loss on a CPU.
+STATIC_SHAPES = ON_JAX or HAS_GPU
+
+_tracing = threading.Lock()
+
+__all__ = ["HAS_GPU", "STATIC_SHAPES", "Tensor", "keras", "ops"]
+
+
+def compiled(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
+    """Compile a pure function, which may then be called from several threads."""
+    if ON_JAX:
+        return jax.jit(function)  # type: ignore[no-any-return,unused-ignore]
+    specs = [tf.TensorSpec(shape, dtype) for shape, dtype in signature]
+    traced = tf.function(function, specs, autograph=False, jit_compile=STATIC_SHAPES)
+    concrete = cache(traced.get_concrete_function)
+
+    def call(*arguments: Any) -> Any:
+        with _tracing:
+            graph = concrete()
+        pairs = zip(arguments, specs, strict=True)
+        return graph(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))
+
+    return call
+
+
+def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
+    """The gradient of a function's first output, and its second output."""
+    if ON_JAX:
+        slope, extra = jax.grad(function, has_aux=True)(at)
+        return slope, extra
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        value, extra = function(at)
+    return tape.gradient(value, at), extra
+
+
+def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
+    """Cut the last axis into pieces; the final piece takes whatever is left."""
+    if ON_JAX:
+        return list(ops.split(flat, list(accumulate(sizes[:-1])), axis=-1))
+    return list(tf.split(flat, [*sizes[:-1], -1], axis=-1))
+
+
+def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:
+    """Dropout from 16 random bits a value, which halves the cost of drawing them."""
+    if ON_JAX:
+        key = jax.random.fold_in(jax.random.key(seed), stream)
+        keep = jax.random.bits(key, inputs.shape, "uint16") >= round(rate * 2**16)
+    else:
+        count = tf.size(inputs)
+        words = tf.random.stateless_uniform([(count + 1) // 2], [seed, stream], None, None, "int32")
+        halves = tf.reshape(tf.bitcast(words, "int16"), [-1])[:count]
+        keep = tf.reshape(halves, tf.shape(inputs)) >= round(rate * 2**16) - 2**15
+    return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - rate)))
