@@ -1,0 +1,1 @@
+"""The cryptography and arithmetic of secure aggregation, free of Flower and of models."""

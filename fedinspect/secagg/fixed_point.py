@@ -1,0 +1,52 @@
+"""Real vectors as 64-bit words, within bounds that rule out wrapping around.
+
+An upload is a client's update times its share of the examples. Its length is at most 2**42 units
+and a direction's 2**20, so neither a sum of a million uploads nor an inner product reaches 2**63.
+"""
+
+import numpy as np
+
+from fedinspect.arrays import Array
+
+UNIT = 2.0**-30
+LONGEST_UPLOAD = 2.0**42 * UNIT
+MOST_CLIENTS = 2**20
+_DIRECTION_LENGTH = 2.0**20
+
+
+class NotRepresentableError(ValueError):
+    """The vector can't be encoded without changing it."""
+
+
+def encode(values: Array) -> Array:
+    """Words for float64 `values`, which are overwritten."""
+    length = _length(values)
+    if not np.isfinite(length):
+        raise NotRepresentableError("its update holds NaN or infinite values")
+    if length > LONGEST_UPLOAD:
+        raise NotRepresentableError(
+            f"its share of the update has length {length:.3g}, "
+            f"beyond the {LONGEST_UPLOAD:.0f} that secure aggregation can carry"
+        )
+    values *= 1 / UNIT
+    return np.rint(values, out=values).astype(np.int64).view(np.uint64)
+
+
+def decode(words: Array) -> Array:
+    values: Array = words.view(np.int64) * UNIT
+    return values
+
+
+def encode_direction(direction: Array) -> tuple[Array, float]:
+    """Small integers, and the factor that turns their product with an upload into a real."""
+    direction = direction.astype(np.float64)
+    length = _length(direction)
+    if not np.isfinite(length):
+        raise NotRepresentableError("the direction holds NaN or infinite values")
+    step = length / _DIRECTION_LENGTH or 1.0
+    return np.rint(direction / step).astype(np.int32), step * UNIT
+
+
+def _length(values: Array) -> float:
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(np.sqrt(np.einsum("i,i", values, values)))

@@ -1,0 +1,53 @@
+"""Masks from AES-256 in counter mode, made a cache-sized block at a time."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+
+from fedinspect.arrays import Array
+
+_BLOCK_WORDS = 16_384
+_ZEROS = memoryview(bytes(8 * _BLOCK_WORDS))
+
+
+def pair_sign(own: int, other: int) -> int:
+    """The lower node adds the pair's mask and the higher one subtracts it."""
+    return 1 if own < other else -1
+
+
+def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]]) -> None:
+    """Add (+1) or subtract (-1) each seed's mask, in place, modulo 2**64."""
+    seeds = dict(masks)
+    operations = [np.add if sign > 0 else np.subtract for sign in seeds.values()]
+    for span, index, mask in _blocks(list(seeds), len(words)):
+        block = words[span]
+        operations[index](block, mask, out=block)
+
+
+def mask_products(seeds: list[bytes], directions: Array) -> Array:
+    """Each mask's inner product with each row of `directions`, modulo 2**64."""
+    products = np.zeros((len(seeds), len(directions)), np.uint64)
+    block = directions
+    for span, index, mask in _blocks(seeds, directions.shape[1]):
+        if index == 0:
+            block = as_words(directions[:, span])
+        products[index] += np.einsum("ij,j->i", block, mask)
+    return products
+
+
+def as_words(integers: Array) -> Array:
+    return integers.astype(np.int64).view(np.uint64)
+
+
+def _blocks(seeds: list[bytes], size: int) -> Iterator[tuple[slice, int, Array]]:
+    """(where, which seed, that stretch of its mask), in one reused buffer."""
+    # Each seed is used for one mask only, so the counter can start at zero.
+    streams = [Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor() for seed in seeds]
+    buffer = bytearray(8 * min(size, _BLOCK_WORDS) + 16)
+    for start in range(0, size, _BLOCK_WORDS):
+        count = min(_BLOCK_WORDS, size - start)
+        zeros, mask = _ZEROS[: 8 * count], np.frombuffer(buffer, "<u8", count)
+        for index, stream in enumerate(streams):
+            stream.update_into(zeros, buffer)
+            yield slice(start, start + count), index, mask

@@ -1,0 +1,119 @@
+"""The server's arithmetic: removing masks from the sum, and from projections of each upload."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+
+import numpy as np
+
+from fedinspect.arrays import Array
+from fedinspect.secagg import fixed_point, keys, shamir
+from fedinspect.secagg.graph import Graph
+from fedinspect.secagg.masks import apply_masks, as_words, mask_products, pair_sign
+
+
+class RoundFailedError(Exception):
+    """The sum can't be recovered safely. Nothing was unmasked."""
+
+
+@dataclass
+class Projection:
+    values: dict[int, Array] = field(default_factory=dict)
+    """By node: its upload's product with each direction. A node without an entry is missing."""
+    unverified: set[int] = field(default_factory=set)
+    """Nodes with a mask that only one end reported."""
+    disputes: list[tuple[int, int]] = field(default_factory=list)
+    """Pairs whose ends reported different products."""
+
+
+class Unmasker:
+    def __init__(
+        self,
+        graph: Graph,
+        public_keys: Mapping[int, bytes],
+        shared: Collection[int],
+        uploaded: Collection[int],
+    ) -> None:
+        """`shared` are the nodes that dealt out shares; those not in `uploaded` then left."""
+        self._graph, self._public_keys = graph, public_keys
+        self._shared, self._uploaded = set(shared), set(uploaded)
+        self._self_seeds: dict[int, bytes] = {}
+        self._orphans: dict[int, list[tuple[bytes, int]]] = {node: [] for node in uploaded}
+        if not graph.connects(uploaded):
+            raise RoundFailedError("the remaining clients fall into groups that share no masks")
+        self._check_holders(self._uploaded)
+
+    def recover(self, revealed: Mapping[int, Sequence[bytes]]) -> None:
+        """Rebuild one secret of each node from the shares that the others revealed."""
+        self._check_holders(revealed.keys())
+        held = {
+            holder: dict(zip(self._graph.circles[holder], shares, strict=True))
+            for holder, shares in revealed.items()
+        }
+        for node in self._shared:
+            holders = enumerate(self._graph.circles[node])
+            shares = ((at, held[holder][node]) for at, holder in holders if holder in held)
+            secret = shamir.combine(dict(islice(shares, self._graph.threshold)))
+            if node in self._uploaded:
+                self._self_seeds[node] = secret
+                continue
+            if not self._public_keys[node].startswith(keys.public_key(secret)):
+                raise RoundFailedError(f"the shares of node {node}'s key don't fit together")
+            others = self._graph.neighbours(node, self._uploaded)
+            seeds = keys.agree(secret, (self._public_keys[o][: keys.SECRET_BYTES] for o in others))
+            for other, seed in zip(others, seeds, strict=True):
+                self._orphans[other].append((seed, -pair_sign(other, node)))
+
+    def unmask(self, total: Array) -> Array:
+        """The real sum, from the sum of the uploads, which is overwritten."""
+        apply_masks(total, [mask for node in self._uploaded for mask in self._known_masks(node)])
+        values = fixed_point.decode(total)
+        # A mask that didn't cancel leaves numbers of about 2**63 units.
+        if np.abs(values).max(initial=0) > len(self._uploaded) * fixed_point.LONGEST_UPLOAD:
+            raise RoundFailedError("the masks don't cancel: a client broke the protocol")
+        return values
+
+    def project(
+        self, uploads: Mapping[int, Array], directions: Array, reports: Mapping[int, Array]
+    ) -> Projection:
+        """Products in fixed-point units. `reports` holds each client's mask products."""
+        said = {
+            node: dict(zip(self._graph.neighbours(node, self._shared), report, strict=True))
+            for node, report in reports.items()
+        }
+        words = as_words(directions)
+        projection = Projection()
+        for node, upload in uploads.items():
+            seeds, signs = zip(*self._known_masks(node), strict=True)
+            terms = list(zip(mask_products(list(seeds), directions), signs, strict=True))
+            complete = True
+            for other in self._graph.neighbours(node, self._uploaded):
+                ends = [said[a][b] for a, b in ((node, other), (other, node)) if a in said]
+                if len(ends) == 2 and (ends[0] != ends[1]).any():
+                    complete = False
+                    if node < other:
+                        projection.disputes.append((node, other))
+                elif ends:
+                    terms.append((ends[0], -pair_sign(node, other)))
+                else:
+                    complete = False
+                if len(ends) < 2:
+                    projection.unverified.add(node)
+            if complete:
+                product = np.einsum("ij,j->i", words, upload)
+                for term, sign in terms:
+                    product = product + term if sign > 0 else product - term
+                projection.values[node] = product.view(np.int64).astype(np.float64)
+        projection.disputes.sort()
+        return projection
+
+    def _known_masks(self, node: int) -> list[tuple[bytes, int]]:
+        """What removes a node's self mask, and its masks with neighbours that left."""
+        return [(self._self_seeds[node], -1), *self._orphans[node]]
+
+    def _check_holders(self, holders: Collection[int]) -> None:
+        threshold = self._graph.threshold
+        for node in self._shared:
+            left = sum(other in holders for other in self._graph.circles[node])
+            if left < threshold:
+                raise RoundFailedError(f"only {left} of the {threshold} key shares needed are left")
