@@ -1,0 +1,1 @@
+"""Runs a Flower strategy and ClientApp on a pool of workers. Knows nothing of scores."""

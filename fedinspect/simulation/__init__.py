@@ -1,0 +1,1 @@
+"""A simulated federation, put together from data, a model, Flower and the scores."""

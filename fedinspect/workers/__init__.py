@@ -1,0 +1,20 @@
+"""Where work runs: on this process's threads, or on Ray. A pool knows no algorithm."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from fedinspect.workers.local import LocalPool, Pool
+
+__all__ = ["LocalPool", "Pool", "open_pool"]
+
+
+@contextmanager
+def open_pool(backend: str, workers: int | None, address: str | None = None) -> Iterator[Pool]:
+    if backend == "local":
+        yield LocalPool(workers)
+        return
+    from fedinspect.workers.ray_pool import RayPool
+    from fedinspect.workers.ray_session import ray_session
+
+    with ray_session(address, workers):
+        yield RayPool(workers)

@@ -1,0 +1,85 @@
+"""A pool on Ray's long-lived worker processes. Ray replaces a dead one and redoes its task."""
+
+import sys
+import sysconfig
+from collections import OrderedDict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, TypeVar
+
+import ray
+
+from fedinspect import plugins
+from fedinspect.errors import InputError
+
+T = TypeVar("T")
+_RETRIES = 5
+_VALUES_KEPT = 6
+_WORKERS_PER_GPU = 4
+
+_kept: OrderedDict[str, Any] = OrderedDict()
+
+
+class RayPool:
+    def __init__(self, workers: int | None = None) -> None:
+        resources = ray.cluster_resources()
+        cpus, gpus = int(resources.get("CPU", 1)), int(resources.get("GPU", 0))
+        self.size = max(1, workers or (min(cpus, gpus * _WORKERS_PER_GPU) if gpus else cpus))
+        self._task = ray.remote(
+            num_cpus=1,
+            num_gpus=1 / -(-self.size // gpus) if gpus else 0,
+            max_retries=_RETRIES,
+            max_calls=0,  # by default Ray ends a GPU worker after each task
+        )(_run)
+        # Workers import TensorFlow while this process does.
+        self._warming = [self._task.remote(_import_models, [], None) for _ in range(self.size)]
+
+    def share(self, value: Any) -> Any:
+        _send_user_code_by_value()
+        return ray.put(value)
+
+    def map(
+        self, function: Callable[..., T], items: Iterable[Any], *shared: Any, threads: bool = True
+    ) -> Iterator[T]:
+        _send_user_code_by_value()
+        ordered: list[Any] = []
+        running: list[Any] = []
+        try:
+            for item in items:
+                if len(running) >= self.size:
+                    _, running = ray.wait(running, fetch_local=False)
+                running.append(self._task.remote(function, list(shared), item))
+                ordered.append(running[-1])
+                while ordered[0] not in running:
+                    yield ray.get(ordered.pop(0))
+            while ordered:
+                yield ray.get(ordered.pop(0))
+        except ray.exceptions.RayTaskError as error:
+            raise error.cause if isinstance(error.cause, InputError) else error from None
+
+
+def _run(function: Callable[..., T], references: list[Any], item: Any) -> T:
+    """On a worker, which keeps the values it used last: its data, and its model with them."""
+    for reference in references:
+        if reference.hex() not in _kept:
+            _kept[reference.hex()] = ray.get(reference)
+        _kept.move_to_end(reference.hex())
+    values = [_kept[reference.hex()] for reference in references]
+    while len(_kept) > _VALUES_KEPT:
+        _kept.popitem(last=False)
+    return function(*values, item)
+
+
+def _import_models(_: None) -> None:
+    import fedinspect.models.runtime  # noqa: F401
+
+
+def _send_user_code_by_value() -> None:
+    """A module that isn't installed exists on this machine's disk only."""
+    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
+    for name in plugins.user_modules - {"__main__"}:
+        file = getattr(sys.modules.get(name), "__file__", None)
+        if name.partition(".")[0] == "fedinspect" or file is None:
+            continue
+        if not any(map(Path(file).is_relative_to, installed)):
+            ray.cloudpickle.register_pickle_by_value(sys.modules[name])

@@ -1,0 +1,78 @@
+"""Joining the user's Ray, or starting one that listens on loopback and contacts nobody."""
+
+import logging
+import os
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from unittest.mock import patch
+
+from fedinspect.errors import InputError
+from fedinspect.workers.local import cores
+
+_CONNECT_SECONDS = 5
+
+
+@contextmanager
+def ray_session(address: str | None, workers: int | None) -> Iterator[None]:
+    import ray
+
+    if ray.is_initialized():
+        yield
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with tempfile.TemporaryDirectory(prefix="fi-", ignore_cleanup_errors=True) as scratch:
+        try:
+            if address:
+                _join(address)
+            else:
+                _start(Path(scratch), workers)
+            yield
+        finally:
+            ray.shutdown()
+
+
+def _join(address: str) -> None:
+    import ray
+
+    try:
+        if address != "auto":  # Ray itself retries for minutes
+            host, _, port = address.removeprefix("ray://").rpartition(":")
+            socket.create_connection((host.strip("[]"), int(port)), _CONNECT_SECONDS).close()
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address!r} ({error}). Give its head as HOST:PORT."
+        ) from error
+
+
+def _start(scratch: Path, workers: int | None) -> None:
+    import ray
+
+    # A Ray head probes cloud metadata addresses unless this file is in its home.
+    (scratch / "ray_bootstrap_config.yaml").write_text("{}")
+    home = Path.home()
+    private = {
+        "HOME": str(scratch),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(home / ".cache")),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        # Without this, Ray swaps 127.0.0.1 for the machine's routable address.
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    with (
+        patch.dict(os.environ, private),
+        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
+    ):
+        ray.init(
+            "local",
+            num_cpus=workers or cores(),
+            include_dashboard=False,
+            logging_level=logging.ERROR,
+            log_to_driver=False,
+            _node_ip_address="127.0.0.1",
+            _temp_dir=str(scratch),
+        )
