@@ -1,0 +1,3 @@
+from fedinspect.cli import main
+
+main()

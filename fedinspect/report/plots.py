@@ -1,0 +1,210 @@
+"""The report's figures. They need no pyplot, and show by themselves in a notebook."""
+
+import io
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from fedinspect.errors import InputError, printable, suggest
+from fedinspect.result import Result
+
+_COLOURS = ["#0b5fa5", "#d9730d", "#2a8a5b", "#b03a5b", "#7656a8", "#8a6d3b", "#3ba3b8", "#777777"]
+_STYLE = {
+    "text.parse_math": False,  # a name such as "$5 & $6" is text
+    "svg.fonttype": "none",
+    "svg.hashsalt": "fedinspect",
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.prop_cycle": mpl.cycler(color=_COLOURS),
+    "legend.frameon": False,
+}
+_MOST_NAMED_CLIENTS = 12
+_MOST_CELLS = 200
+
+
+class Chart(Figure):
+    def svg(self) -> str:
+        buffer = io.StringIO()
+        with mpl.rc_context(_STYLE), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Glyph")  # the browser has its own fonts
+            self.savefig(
+                buffer, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+            )
+        return buffer.getvalue()[buffer.getvalue().index("<svg") :]
+
+    def _repr_svg_(self) -> str:
+        return self.svg()
+
+
+def available(result: Result) -> dict[str, Callable[[Result], Chart]]:
+    inspection = result.inspection
+    has = {
+        "training": (result.rounds, _training),
+        "scores": (result.contribution, _scores),
+        "rounds": (result.contribution and len(result.rounds) > 2, _by_round),
+        "roc": (inspection and inspection.membership.curve, _roc),
+        "p-values": (inspection, _p_values),
+        "spread": (inspection and inspection.diversity.by_origin.found, _spread),
+    }
+    return {name: draw for name, (there, draw) in has.items() if there}
+
+
+def plot(result: Result, name: str | None) -> Chart:
+    charts = available(result)
+    name = name or next(
+        choice for choice in ("scores", "roc", "training", "p-values") if choice in charts
+    )
+    if name not in charts:
+        raise InputError(f"This result has no plot {name!r}. {suggest(name, charts)}")
+    with mpl.rc_context(_STYLE):
+        return charts[name](result)
+
+
+def plot_means(means: pd.DataFrame, measure: str) -> Chart:
+    """A sweep's means with their intervals: `means` has `setting`, `mean`, `low` and `high`."""
+    with mpl.rc_context(_STYLE):
+        chart = Chart((8, 0.9 + 0.25 * len(means)), layout="constrained")
+        axes, at = chart.subplots(), np.arange(len(means))
+        axes.errorbar(
+            means["mean"], at, xerr=(means["high"] - means["mean"]).fillna(0), fmt="o", capsize=3
+        )
+        axes.set_yticks(at, [_short(name, 60) for name in means["setting"]])
+        axes.set(xlabel=printable(measure), ylim=(len(means) - 0.5, -0.5))
+        return chart
+
+
+def _chart(height: float, panels: int = 1, right: float = 0.98) -> tuple[Chart, list[Any]]:
+    # Fixed margins: a layout engine would double the time that a small run spends here.
+    chart = Chart((8, height))
+    chart.subplots_adjust(0.09, 0.55 / height, right, 1 - 0.25 / height, wspace=0.28)
+    return chart, list(chart.subplots(1, panels, squeeze=False)[0])
+
+
+def _short(name: str, length: int = 16) -> str:
+    name = printable(name)
+    return name if len(name) <= length else name[: length - 1] + "\u2026"
+
+
+def _beside(axes: Any, handles: list[Any], names: list[str]) -> None:
+    axes.legend(handles, map(_short, names), loc="upper left", bbox_to_anchor=(1, 1))
+
+
+def _training(result: Result) -> Chart:
+    chart, panels = _chart(2.6, 2)
+    for axes, measure in zip(panels, ("loss", "accuracy"), strict=True):
+        values = [getattr(summary, measure) for summary in result.rounds]
+        axes.plot(values, marker="o" if len(values) < 30 else None)
+        axes.set(xlabel="round", ylabel=f"validation {measure}")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return chart
+
+
+def _lead(result: Result) -> str:
+    return (result.scoring and result.scoring.findings_from) or next(iter(result.contribution))
+
+
+def _scores(result: Result) -> Chart:
+    chart, (axes,) = _chart(3.2, right=0.84)
+    count = len(result.clients)
+    values = {name: np.array(score.values, float) for name, score in result.contribution.items()}
+    if count <= _MOST_NAMED_CLIENTS:
+        width = 0.8 / len(values)
+        places = np.arange(count) - 0.4 + width / 2
+        drawn = [axes.bar(places + at * width, v, width) for at, v in enumerate(values.values())]
+        axes.set_xticks(range(count), [_short(c.name, max(8, 70 // count)) for c in result.clients])
+    else:
+        order = np.argsort(-values[_lead(result)])
+        drawn = [
+            axes.plot(v[order], ".", markersize=4, rasterized=count > 1000)[0]
+            for v in values.values()
+        ]
+        axes.set_xlabel(f"clients, in order of {_short(_lead(result))}")
+    axes.axhline(0, color="black", linewidth=0.6)
+    axes.set_ylabel("score, summed over rounds")
+    _beside(axes, drawn, list(values))
+    return chart
+
+
+def _by_round(result: Result) -> Chart:
+    chart, (axes,) = _chart(2.9, right=0.8)
+    name = _lead(result)
+    table = np.array(result.contribution[name].by_round, float)
+    rounds = np.arange(1, len(table) + 1)
+    if len(result.clients) <= _MOST_NAMED_CLIENTS:
+        lines = axes.plot(rounds, table, marker="o" if len(table) < 30 else None, markersize=4)
+        for line in lines[len(_COLOURS) :]:
+            line.set_linestyle("--")
+        _beside(axes, lines, [client.name for client in result.clients])
+    else:
+        taking_part = pd.DataFrame(np.where(table == 0, np.nan, table).T)
+        lines = axes.plot(rounds, taking_part.quantile([0.9, 0.5, 0.1]).to_numpy().T)
+        _beside(axes, lines, ["90th percentile", "median client", "10th percentile"])
+    axes.axhline(0, color="black", linewidth=0.6)
+    axes.set(xlabel="round", ylabel=_short(name))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return chart
+
+
+def _roc(result: Result) -> Chart:
+    assert result.inspection and result.inspection.membership.curve
+    membership = result.inspection.membership
+    chart, (axes,) = _chart(3.6, right=0.62)
+    floor = min(0.01, 1 / len(result.inspection.origins))
+    for at, (name, curve) in enumerate(
+        {"inspection": membership.curve, **membership.controls}.items()
+    ):
+        # Ties are drawn as the slope that they are, and a slope bends on log axes.
+        rates = np.unique(
+            np.r_[np.geomspace(floor, 1, _MOST_CELLS), curve.false_positive_rates].clip(floor)
+        )
+        found = np.interp(rates, curve.false_positive_rates, curve.true_positive_rates).clip(floor)
+        label = f"{'control: ' * bool(at)}{name} (AUC {curve.auc:.2f})"
+        axes.plot(rates, found, linewidth=1 if at else 2.2, label=label)
+    axes.plot([floor, 1], [floor, 1], ":", color="black", linewidth=0.8, label="chance")
+    axes.set(xscale="log", yscale="log", xlim=(floor, 1), ylim=(floor, 1.1))
+    axes.set(xlabel="non-members called members", ylabel="members found")
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(lambda value, _: f"{100 * value:g}%")
+        axis.set_minor_formatter("")
+    axes.legend(loc="upper left", bbox_to_anchor=(1.02, 1))
+    return chart
+
+
+def _p_values(result: Result) -> Chart:
+    assert result.inspection
+    chart, (axes,) = _chart(2.4)
+    p_values = [origin.p_value for origin in result.inspection.origins]
+    axes.stairs(*np.histogram(p_values, 20, (0, 1)), fill=True)
+    axes.axhline(
+        len(p_values) / 20, linestyle=":", color="black", label="if no origin were a member"
+    )
+    axes.set(xlabel="p-value", ylabel="origins", xlim=(0, 1))
+    axes.legend()
+    return chart
+
+
+def _spread(result: Result) -> Chart:
+    assert result.inspection
+    chart, panels = _chart(2.8, 2)
+    measures = {
+        "similarity to other origins (higher is less diverse)": result.inspection.diversity,
+        "an origin's gap in label rates": result.inspection.fairness,
+    }
+    for axes, (label, measure) in zip(panels, measures.items(), strict=True):
+        sets = {
+            "members found": measure.by_origin.found,
+            "true training set": measure.by_origin.truth,
+        }
+        for name, values in sets.items():
+            if values:
+                axes.ecdf(values, label=name, compress=True)
+        axes.set(xlabel=label, ylabel="share of origins")
+    panels[0].legend()
+    return chart
