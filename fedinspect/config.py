@@ -168,7 +168,7 @@ class AuditConfig(Section):
 
     rate: Annotated[Positive, Field(lt=1)] = 0.05
     false_discoveries: bool = False
-    shadows: Annotated[Count, Field(ge=2, le=64)] = 3
+    shadows: Annotated[Count, Field(ge=3, le=64)] = 3
     evidence: Annotated[list[Plugin], Field(min_length=1)] = ["drift", "loss", "layers"]
     inspectors: list[Plugin] = []
     layers: LayerOptions = LayerOptions()

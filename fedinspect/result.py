@@ -121,10 +121,10 @@ class Membership(Record):
     share: Estimate
     """The share of the candidates that are members."""
     calibration_origins: int
-    power: float | None
+    power: float | None = None
     """The share of members that the same test finds in the shadows."""
-    estimated_training_rows: int | None
-    evidence_weights: dict[str, float]
+    estimated_training_rows: int | None = None
+    evidence_weights: dict[str, float] = {}
     accuracy: float | None = None
     precision: float | None = None
     recall: float | None = None

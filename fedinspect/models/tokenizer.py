@@ -25,7 +25,9 @@ class Tokenizer:
     def from_vocabulary(cls, path: Path, lowercase: bool | None = None) -> "Tokenizer":
         if lowercase is None:
             words = path.read_text(encoding="utf-8").split()
-            lowercase = not any(word.istitle() and word.isalpha() for word in words)
+            lowercase = not any(
+                word.isascii() and word.isalpha() and word.istitle() for word in words
+            )
         return cls(tokenizers.BertWordPieceTokenizer(str(path), lowercase=lowercase).to_str())
 
     @cached_property

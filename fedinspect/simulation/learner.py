@@ -21,7 +21,7 @@ from fedinspect.models.bert_model import Bert
 from fedinspect.models.bert_network import BertNetwork, usual_rate
 from fedinspect.models.dense import build_dense
 from fedinspect.models.keras_network import KerasNetwork
-from fedinspect.models.loading import keras_file, load_bert
+from fedinspect.models.loading import find_keras_file, load_bert
 from fedinspect.models.loading.keras_file import load_keras
 from fedinspect.models.network import Network
 from fedinspect.models.runtime import keras
@@ -67,7 +67,7 @@ def _find(name: Any, table: Table) -> Any:
         return plugins.load("models", name)
     if name in _DENSE:
         return name
-    if (file := keras_file(Path(name).expanduser())) is not None:
+    if (file := find_keras_file(Path(name).expanduser())) is not None:
         return load_keras(file)
     if table.texts is None:
         hint = (

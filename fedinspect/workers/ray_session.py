@@ -6,7 +6,7 @@ import site
 import socket
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
@@ -28,9 +28,8 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[None]:
         try:
             if address:
                 _join(address)
-            else:
-                _start(Path(scratch), workers)
-            yield
+            with nullcontext() if address else _started(Path(scratch), workers):
+                yield
         finally:
             ray.shutdown()
 
@@ -49,13 +48,11 @@ def _join(address: str) -> None:
         ) from error
 
 
-def _start(scratch: Path, workers: int | None) -> None:
-    import ray
-
+def private_environment(scratch: Path) -> dict[str, str]:
     # A Ray head probes cloud metadata addresses unless this file is in its home.
     (scratch / "ray_bootstrap_config.yaml").write_text("{}")
     home = Path.home()
-    private = {
+    return {
         "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(home / ".cache")),
@@ -63,16 +60,23 @@ def _start(scratch: Path, workers: int | None) -> None:
         # Without this, Ray swaps 127.0.0.1 for the machine's routable address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
-    with (
-        patch.dict(os.environ, private),
-        patch.object(ray._private.ray_constants, "ENABLE_RAY_CLUSTER", False),
-    ):
-        ray.init(
-            "local",
-            num_cpus=workers or cores(),
-            include_dashboard=False,
-            logging_level=logging.ERROR,
-            log_to_driver=False,
-            _node_ip_address="127.0.0.1",
-            _temp_dir=str(scratch),
-        )
+
+
+@contextmanager
+def _started(scratch: Path, workers: int | None) -> Iterator[None]:
+    import ray
+    from ray._private import ray_constants
+
+    # Ray read that last variable when it was imported, which may have been long ago.
+    with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
+        with patch.dict(os.environ, private_environment(scratch)):
+            ray.init(
+                "local",
+                num_cpus=workers or cores(),
+                include_dashboard=False,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _node_ip_address="127.0.0.1",
+                _temp_dir=str(scratch),
+            )
+        yield

@@ -24,7 +24,7 @@ def load_bert(source: str | Path) -> Bert:
         from fedinspect.models.loading.tfhub import load_saved_model
 
         return load_saved_model(name)
-    if (file := keras_file(path)) is not None:
+    if (file := find_keras_file(path)) is not None:
         from fedinspect.models.loading.keras_file import load_keras_bert
 
         return load_keras_bert(file)
@@ -39,7 +39,7 @@ def load_bert(source: str | Path) -> Bert:
     return load_folder(fetch_by_name(name), name)
 
 
-def keras_file(path: Path) -> Path | None:
+def find_keras_file(path: Path) -> Path | None:
     """The `.keras` file that a path means, if it is one or a run folder."""
     file = path / MODEL_FILE if path.is_dir() else path
     return file if file.suffix == ".keras" and file.is_file() else None

@@ -1,0 +1,136 @@
+"""What an inspector is given."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from fedinspect.arrays import Array
+from fedinspect.config import AuditConfig
+from fedinspect.data.audit_tables import AuditTables
+from fedinspect.inspection.corpus import Bags, Corpus
+from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
+from fedinspect.inspection.subject import Subject
+from fedinspect.inspection.words import word_vectors
+from fedinspect.models.bert_model import Bert
+from fedinspect.progress import Progress
+from fedinspect.seeds import generator
+from fedinspect.workers import Pool
+
+
+@dataclass
+class Case:
+    model: Bert
+    base: Bert
+    tables: AuditTables
+    config: AuditConfig
+    max_tokens: int
+    seed: int
+    pool: Pool
+    progress: Progress
+    findings: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """What earlier inspectors found, by their names."""
+    columns: dict[str, Array] = field(default_factory=dict)
+    """Their values for each candidate, such as "verdict" and "score"."""
+
+    def __post_init__(self) -> None:
+        config = self.config
+        self.plan: Plan = make_plan(self.tables, config.rate, config.false_discoveries, self.seed)
+        self.names = self.plan.names
+        """The candidate origins. Everything by candidate is in this order."""
+
+    @property
+    def found(self) -> Array:
+        """Which candidates were called members."""
+        return self.columns["verdict"] == "member"
+
+    @cached_property
+    def target(self) -> Subject:
+        return Subject(self.model, self.base, self.candidates.corpus, self.pool)
+
+    @property
+    def candidates(self) -> Bags:
+        return self._bags[0]
+
+    @property
+    def calibration(self) -> Bags:
+        return self._bags[1]
+
+    @property
+    def shadow_origins(self) -> Bags:
+        return self._bags[2]
+
+    @property
+    def filler(self) -> Array:
+        return self._bags[3].all_rows
+
+    @cached_property
+    def common_size(self) -> int:
+        """The bag size at which origins are compared: one that three candidates in four have."""
+        return int(np.quantile(self.plan.sizes, 0.25, method="lower"))
+
+    @cached_property
+    def candidate_words(self) -> sparse.csr_array:
+        """By row of the candidates' table."""
+        return word_vectors(np.asarray(self.tables.candidates.texts))
+
+    @cached_property
+    def calibration_words(self) -> sparse.csr_array:
+        """By the rows that `calibration_bags` numbers."""
+        return word_vectors(self.calibration.corpus.texts[self.calibration.all_rows])
+
+    def calibration_bags(self, size: int) -> list[Array]:
+        starts = np.cumsum(self.calibration.sizes) - self.calibration.sizes
+        return [np.arange(start, start + size) for start in starts]
+
+    @cached_property
+    def false_rates(self) -> Array:
+        """Draws of the chance that a non-member was called a member, given this calibration."""
+        count = len(self.calibration)
+        level = self.columns["p_value"][self.found].max(initial=0)
+        rank = max(1, round(level * (count + 1)))
+        return generator(self.seed, "false rates").beta(rank, max(1, count + 1 - rank), 300)
+
+    @cached_property
+    def members(self) -> Array | None:
+        """The truth, where it is known. It is for measuring an inspection, never for making one."""
+        truth = self.tables.truth
+        if truth is None:
+            return None
+        trained = set(np.asarray(truth.origins))
+        return np.array([name in trained for name in self.names])
+
+    @cached_property
+    def true_bags(self) -> list[Array]:
+        assert self.tables.truth is not None
+        return list(rows_by_origin(self.tables.truth, self.seed).values())
+
+    @cached_property
+    def _bags(self) -> list[Bags]:
+        plan, tables = self.plan, self.tables
+        filler_origins = np.asarray(tables.proxy.origins)[plan.filler]
+        fillers = np.split(
+            plan.filler, np.flatnonzero(filler_origins[1:] != filler_origins[:-1]) + 1
+        )
+        groups = [
+            plan.candidates,
+            plan.calibration,
+            plan.shadow,
+            fillers if len(plan.filler) else [],
+        ]
+        own = tables.candidates[np.concatenate(plan.candidates)]
+        known = tables.proxy[
+            np.concatenate([np.empty(0, int), *(r for g in groups[1:] for r in g)])
+        ]
+        sizes = [len(rows) for group in groups for rows in group]
+        corpus = Corpus(
+            np.concatenate([np.asarray(own.texts), np.asarray(known.texts)]),
+            np.concatenate([own.labels, known.labels]),
+            np.repeat(np.arange(len(sizes)), sizes),
+            self.model.tokenizer,
+            self.max_tokens,
+        )
+        rows = iter(np.split(np.arange(len(corpus)), np.cumsum(sizes)[:-1]))
+        return [Bags(corpus, [next(rows) for _ in group]) for group in groups]

@@ -1,0 +1,23 @@
+"""Kinds of evidence that an origin was trained on."""
+
+from collections.abc import Mapping
+from typing import Protocol
+
+from fedinspect.arrays import Array
+from fedinspect.inspection.corpus import Bags
+from fedinspect.inspection.subject import Subject
+
+
+class Evidence(Protocol):
+    """Only `score` is needed. The inspector calibrates it, and weighs it by what shadows show.
+
+    Optional methods:
+        `check(config)`: refuse bad settings before any training.
+        `prepare(case)`: look at the case, once, before anything is scored.
+        `fit(trials)`: learn from shadows and bags of known membership.
+        `blind(subject)`: a sentence if this evidence can see nothing in the model, else None.
+        `explain(subject, bags)`: a few words for each bag.
+    """
+
+    def score(self, subject: Subject, bags: Bags) -> Array | Mapping[str, Array]:
+        """A finite number for each bag, or several by name; higher is more like a member."""

@@ -1,0 +1,77 @@
+"""From scores to p-values, verdicts and the share of members. Pure functions of arrays."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from fedinspect.arrays import Array
+
+# `non-member` must be ten times as common among non-members as among members, at a 5% rate.
+_FEWEST_NON_MEMBERS_CLEARED = 0.5
+_DRAWS = 2000
+
+
+def p_values(scores: Array, calibration: Array) -> Array:
+    """Conformal: a score's rank among known non-members'. A tie counts against membership."""
+    at_least = len(calibration) - np.searchsorted(np.sort(calibration), scores, "left")
+    return (1 + at_least) / (len(calibration) + 1)
+
+
+def standardised(scores: Array, calibration: Array) -> Array:
+    """Centred and scaled by the calibration's median and quartiles."""
+    low, middle, high = np.quantile(calibration, [0.25, 0.5, 0.75])
+    scale = (high - low) / 1.349 or calibration.std() or 1.0
+    return (scores - middle) / scale
+
+
+def normal_scores(scores: Array, calibration: Array) -> Array:
+    """In the same order, on a scale where non-members are standard normal for any bag size."""
+    scores, calibration = (standardised(values, calibration) for values in (scores, calibration))
+    knots, counts = np.unique(calibration, return_counts=True)
+    levels = ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(calibration) + 1))
+    beyond = scores - np.clip(scores, knots[0], knots[-1])
+    return np.interp(scores, knots, levels) + np.sign(beyond) * np.log1p(np.abs(beyond))
+
+
+def called_members(p: Array, rate: float, false_discoveries: bool) -> Array:
+    """At a rate for each origin, or over the list by Benjamini and Hochberg's rule."""
+    if false_discoveries:
+        from scipy.stats import false_discovery_control
+
+        p = false_discovery_control(p)
+    return p <= rate * (1 + 1e-12)
+
+
+def clearing_level(members_p: Array, rate: float) -> float:
+    """The p-value above which at most `rate` of the shadows' members lie; inf if that says little."""
+    allowed = int(rate * (len(members_p) + 1))
+    if allowed < 1:
+        return np.inf
+    level = float(np.sort(members_p)[-allowed])
+    return max(level, rate) if level <= 1 - _FEWEST_NON_MEMBERS_CLEARED else np.inf
+
+
+def member_share(
+    p: Array, calibration: int, members_p: Array, random: np.random.Generator
+) -> tuple[float, tuple[float, float]]:
+    """Storey's estimate, allowing for members with large p-values, and its 95% interval.
+
+    The shadows tell how many members have a p-value above the cut. The interval lets the target
+    have anything from none to three times as many.
+    """
+    cut = 0.3
+    seen, hidden = (
+        np.count_nonzero(p > cut),
+        (np.count_nonzero(members_p > cut) + 0.5) / (len(members_p) + 1),
+    )
+
+    def share(candidates: Array, non_members: Array, members: Array) -> Array:
+        return np.clip((non_members - candidates) / np.maximum(non_members - members, 1e-3), 0, 1)
+
+    draws = share(
+        random.beta(seen + 0.5, len(p) - seen + 0.5, _DRAWS),
+        random.beta((1 - cut) * calibration + 0.5, cut * calibration + 0.5, _DRAWS),
+        random.uniform(0, min(3 * hidden, 1 - cut), _DRAWS),
+    )
+    value = float(share(np.array(seen / len(p)), np.array(1 - cut), np.array(hidden)))
+    low, high = np.quantile(draws, [0.025, 0.975])
+    return value, (min(float(low), value), max(float(high), value))
