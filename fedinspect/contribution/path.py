@@ -15,7 +15,7 @@ _KRONROD = np.array(
 )
 # The second rule reuses the first one's gradients.
 _RULES = (_GAUSS, np.concatenate([_GAUSS, _KRONROD]), legendre.leggauss(20)[0])
-_TOLERANCES = (0.005, 0.02, np.inf)
+_TOLERANCES = (0.01, 0.03, np.inf)
 _NEGLIGIBLE_GAIN = 0.01
 
 

@@ -10,8 +10,11 @@ FOLDS = 2
 SMALLEST_FOLD = 3
 """With two, each would learn the other's gradient from their sum."""
 FEWEST_CLIENTS = FOLDS * SMALLEST_FOLD
-PEER_POWER = 1.0
-"""Peers differentiate the mean of `p ** PEER_POWER`, with p the probability of their label."""
+PEER_POWER = 0.5
+"""Peers differentiate the mean of `p ** PEER_POWER`, with p the probability of their label.
+
+Log loss (power 0) is swayed by wrong labels, and the probability itself sees less of noisy features.
+"""
 
 
 def draw_folds(clients: int, seed: int) -> Array:

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from fedinspect.arrays import Array
@@ -13,11 +14,13 @@ from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
 from fedinspect.inspection.subject import Subject
-from fedinspect.inspection.words import word_vectors
+from fedinspect.inspection.words import WordVectors
 from fedinspect.models.bert_model import Bert
 from fedinspect.progress import Progress
 from fedinspect.seeds import generator
 from fedinspect.workers import Pool
+
+_REFERENCE_TEXTS = 4000
 
 
 @dataclass
@@ -72,14 +75,19 @@ class Case:
         return int(np.quantile(self.plan.sizes, 0.25, method="lower"))
 
     @cached_property
+    def word_vectors(self) -> WordVectors:
+        texts = np.asarray(self.tables.proxy.texts)
+        return WordVectors(texts[np.argsort(pd.util.hash_array(texts))[:_REFERENCE_TEXTS]])
+
+    @cached_property
     def candidate_words(self) -> sparse.csr_array:
         """By row of the candidates' table."""
-        return word_vectors(np.asarray(self.tables.candidates.texts))
+        return self.word_vectors(np.asarray(self.tables.candidates.texts))
 
     @cached_property
     def calibration_words(self) -> sparse.csr_array:
         """By the rows that `calibration_bags` numbers."""
-        return word_vectors(self.calibration.corpus.texts[self.calibration.all_rows])
+        return self.word_vectors(self.calibration.corpus.texts[self.calibration.all_rows])
 
     def calibration_bags(self, size: int) -> list[Array]:
         starts = np.cumsum(self.calibration.sizes) - self.calibration.sizes

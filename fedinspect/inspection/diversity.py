@@ -8,7 +8,6 @@ from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.intervals import Draws, distribution, known
 from fedinspect.inspection.similarity import Similarities
-from fedinspect.inspection.words import word_vectors
 from fedinspect.result import Estimate
 from fedinspect.seeds import generator
 
@@ -30,7 +29,7 @@ class DiversityInspector:
         )
         if case.tables.truth is not None:
             assert case.tables.truth.texts is not None
-            vectors = word_vectors(case.tables.truth.texts)
+            vectors = case.word_vectors(case.tables.truth.texts)
             whole = Similarities(vectors, case.true_bags)
             cut = [rows[:size] for rows in case.true_bags if len(rows) >= size]
             equal, all_cut = Similarities(vectors, cut), np.ones(len(cut), bool)

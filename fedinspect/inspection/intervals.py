@@ -55,10 +55,10 @@ class Draws:
         return Estimate(value=known(self.value), interval=interval, truth=known(truth))
 
     def side_of(self, reference: "Draws") -> int | None:
-        """+1 or -1 if it is above or below the reference with 95% confidence, else 0."""
+        """+1 or -1 if it is above or below the reference with 99% confidence, else 0."""
         if not (np.isfinite(self.plain).any() and np.isfinite(reference.plain).any()):
             return None
-        margin = 1.96 * np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
+        margin = 2.58 * np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
         difference = self.value - reference.value
         return int(np.sign(difference)) if abs(difference) > margin else 0
 

@@ -53,7 +53,7 @@ class Subject:
         if tasks:
             inputs = (self.corpus.rows.x[task] for task in tasks)
             for task, pooled in zip(
-                tasks, self._pool.map(_pooled, inputs, self._network), strict=True
+                tasks, self._pool.map(pooled_outputs, inputs, self._network), strict=True
             ):
                 self._pooled[task], self._done[task] = pooled, True
         return self._pooled[rows]
@@ -86,7 +86,7 @@ class Trial:
         return Trial(self.subject, self.bags[index], self.members[index])
 
 
-def _pooled(network: BertNetwork, ids: Array) -> Array:
+def pooled_outputs(network: BertNetwork, ids: Array) -> Array:
     part, run = network.reach(ids), _compiled(network, "pooled")
     weights = runtime.ops.convert_to_tensor(part.take(network.bert.weights))
     pooled = np.empty((len(ids), network.bert.config.hidden_size), np.float32)

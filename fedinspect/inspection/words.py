@@ -1,23 +1,41 @@
-"""A representation of texts that depends on no model and on no other text."""
+"""A representation of texts that depends on no model."""
 
 import numpy as np
 from scipy import sparse
 from sklearn.feature_extraction.text import HashingVectorizer
+from sklearn.preprocessing import normalize
 
 from fedinspect.arrays import Array
 
+# Rarer words count alike, so that it doesn't matter whether a text was in the reference.
+_RAREST = 5
 # A word is a run of letters or digits, or one character of a script written without spaces.
 _WORD = (
     r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2,}"
 )
 
 
-def word_vectors(texts: Array) -> sparse.csr_array:
-    """Unit vectors of which words a text has, less common English ones."""
+class WordVectors:
+    """Unit vectors of which words a text has, each weighted by how rare it is in a reference."""
+
+    def __init__(self, reference: Array) -> None:
+        rows_with = _has_words(reference).sum(axis=0)
+        self._weights = np.log(2 + len(reference) / np.maximum(rows_with, _RAREST)).astype(
+            np.float32
+        )
+
+    def __call__(self, texts: Array) -> sparse.csr_array:
+        vectors = _has_words(texts)
+        vectors.data *= self._weights[vectors.indices]
+        return normalize(vectors, copy=False) if len(texts) else vectors
+
+
+def _has_words(texts: Array) -> sparse.csr_array:
     hasher = HashingVectorizer(
         token_pattern=_WORD,
         stop_words="english",
         binary=True,
+        norm=None,
         alternate_sign=False,
         dtype=np.float32,
     )

@@ -43,15 +43,16 @@ class Evaluator:
         predicted: Array = self.log_probabilities(self.part.take(weights)[None])[0]
         return predicted
 
-    def gradient(self, weights: Array, power: float = 0.0) -> Array:
+    def gradient(self, weights: Array, power: float = 0.0, passes: slice = slice(None)) -> Array:
         """The gradient of the mean of `p**power / power`, with p the label's probability.
 
-        Power 0 is the mean log probability, and power 1 the mean probability.
+        Power 0 is the mean log probability, and power 1 the mean probability. The gradients
+        from disjoint slices of the passes add up to the whole.
         """
         run = _compiled_gradient(self.network)
         at = ops.convert_to_tensor(weights, "float32")
         total = ops.zeros_like(at)
-        for index, x in self._passes:
+        for index, x in self._passes[passes]:
             shares = np.float32(np.arange(len(x)) < len(index)) / len(self.labels)
             total = run(total, at, x, np.resize(self.labels[index], len(x)), shares, power)
         return np.asarray(total)

@@ -86,7 +86,7 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
     with tf.GradientTape(watch_accessed_variables=False) as tape:
         tape.watch(at)
         value, extra = function(at)
-    return tape.gradient(value, at), extra
+    return tf.convert_to_tensor(tape.gradient(value, at)), extra
 
 
 def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:

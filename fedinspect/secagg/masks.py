@@ -42,8 +42,9 @@ def as_words(integers: Array) -> Array:
 
 def _blocks(seeds: list[bytes], size: int) -> Iterator[tuple[slice, int, Array]]:
     """(where, which seed, that stretch of its mask), in one reused buffer."""
-    # Each seed is used for one mask only, so the counter can start at zero.
-    streams = [Cipher(algorithms.AES(seed), modes.CTR(bytes(16))).encryptor() for seed in seeds]
+    # Each seed is used for one mask only, so the nonce can be zero. GCM encrypts by counter mode
+    # too, and OpenSSL's code for it is nearly three times as fast; its tag is never computed.
+    streams = [Cipher(algorithms.AES(seed), modes.GCM(bytes(12))).encryptor() for seed in seeds]
     buffer = bytearray(8 * min(size, _BLOCK_WORDS) + 16)
     for start in range(0, size, _BLOCK_WORDS):
         count = min(_BLOCK_WORDS, size - start)

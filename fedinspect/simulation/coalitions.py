@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from fedinspect.federation.rounds import aggregate
 from fedinspect.models.evaluation import Evaluator
 from fedinspect.workers import Pool
 
+_GRADIENT_PIECES = 4
 _VALUES_IN_BATCH = 2_000_000
 _MULTIPLICATIONS_IN_BATCH = 5e9
 
@@ -36,8 +38,8 @@ class Judge:
         # NumPy's own loop: BLAS would round differently with another number of threads.
         return self.values(start + np.einsum("cn,np->cp", coefficients.astype(np.float32), changes))
 
-    def gradient(self, weights: Array) -> Array:
-        return self.evaluator.gradient(weights)
+    def gradient(self, task: tuple[Array, slice]) -> Array:
+        return self.evaluator.gradient(task[0], passes=task[1])
 
 
 class Bench:
@@ -64,7 +66,11 @@ class Bench:
         return np.concatenate(list(self._pool.map(Judge.values, stacks, self._shared)))
 
     def gradients(self, points: list[Array]) -> Iterable[Array]:
-        return self._pool.map(Judge.gradient, points, self._shared)
+        # A few large gradients would leave workers idle, so each is computed in pieces.
+        pieces = _GRADIENT_PIECES if self.judge.evaluator.cost > _MULTIPLICATIONS_IN_BATCH else 1
+        tasks = [(point, slice(at, None, pieces)) for point in points for at in range(pieces)]
+        found = self._pool.map(Judge.gradient, tasks, self._shared)
+        return [np.sum(list(islice(found, pieces)), axis=0) for _ in points]
 
     def _batches(self, rows: Array, size: int) -> list[Array]:
         evaluator = self.judge.evaluator

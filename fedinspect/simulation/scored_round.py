@@ -121,8 +121,11 @@ class ScoredRound:
 
     def _replayed_model(self, coalition: Array) -> Array:
         assert self.rehearsal is not None
+        # Flower's clipping divides by an update's length, so "unchanged" is off by a hair.
+        unchanged = self.start.copy()
+        unchanged[0] += max(abs(np.spacing(unchanged[0])), 1e-12)
         sent = {
-            node: self._layout.split(self.start + self._change(node) if inside else self.start)
+            node: self._layout.split(self.start + self._change(node) if inside else unchanged)
             for node, inside in zip(self.nodes, coalition, strict=True)
             if inside or not self.plan.renormalise
         }

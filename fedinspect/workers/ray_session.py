@@ -2,6 +2,7 @@
 
 import logging
 import os
+import secrets
 import site
 import socket
 import tempfile
@@ -14,6 +15,8 @@ from fedinspect.errors import InputError
 from fedinspect.workers.local import cores
 
 _CONNECT_SECONDS = 5
+# Ray's ports run code for whoever has this. It reads the token once in a process.
+_TOKEN = secrets.token_hex(32)
 
 
 @contextmanager
@@ -56,6 +59,8 @@ def private_environment(scratch: Path) -> dict[str, str]:
         "HOME": str(scratch),
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(home / ".cache")),
+        "TF_NUM_INTEROP_THREADS": "1",  # a worker is given one core
+        "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "RAY_USAGE_STATS_ENABLED": "0",
         # Without this, Ray swaps 127.0.0.1 for the machine's routable address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",

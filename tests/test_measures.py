@@ -1,0 +1,149 @@
+"""Verdicts, diversity and fairness as functions of arrays."""
+
+import itertools
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import sparse
+from sklearn.metrics.pairwise import cosine_similarity
+from sklearn.preprocessing import normalize
+
+from fedinspect.inspection import fairness, truth, verdicts
+from fedinspect.inspection.evidence.layers import histogram, statistics
+from fedinspect.inspection.intervals import Draws
+from fedinspect.inspection.similarity import Similarities
+
+
+def test_p_values_by_hand_with_ties_against_membership():
+    calibration = np.array([1.0, 2, 2, 3])
+    assert verdicts.p_values(np.array([0.0, 2, 2.5, 9]), calibration) == pytest.approx(
+        [1, 0.8, 0.4, 0.2]
+    )
+
+
+def test_the_false_positive_rate_holds_on_average():
+    random = np.random.default_rng(0)
+    calls = [
+        verdicts.called_members(verdicts.p_values(*random.exponential(size=(2, 19))), 0.05, False)
+        for _ in range(2000)
+    ]
+    assert np.mean(calls) == pytest.approx(0.05, abs=0.006)
+
+
+def test_the_list_rule_is_benjamini_and_hochbergs():
+    p = np.array([0.001, 0.025, 0.029, 0.045, 0.5])
+    assert verdicts.called_members(p, 0.05, True).tolist() == [True, True, True, False, False]
+
+
+@given(
+    st.lists(st.integers(-50, 50), min_size=2, max_size=30),
+    st.lists(st.integers(-99, 99), min_size=2, unique=True),
+)
+def test_normal_scores_keep_the_order(calibration, scores):
+    normal = verdicts.normal_scores(np.sort(scores) * 1.0, np.array(calibration, float))
+    assert (np.diff(normal) > 0).all()
+
+
+def test_non_member_needs_power():
+    strong, weak = np.r_[np.full(95, 0.01), np.linspace(0.2, 0.9, 5)], np.linspace(0.01, 1, 100)
+    assert verdicts.clearing_level(strong, 0.05) == 0.2
+    assert verdicts.clearing_level(weak, 0.05) == np.inf
+    assert verdicts.clearing_level(strong[:10], 0.05) == np.inf
+
+
+def test_the_share_of_members_allows_for_those_that_are_missed():
+    random = np.random.default_rng(0)
+    calibration, members = random.normal(size=2000), random.normal(1.2, size=(2, 3000))
+    p = verdicts.p_values(np.r_[members[0], random.normal(size=7000)], calibration)
+    value, (low, high) = verdicts.member_share(
+        p, 2000, verdicts.p_values(members[1], calibration), random
+    )
+    assert value == pytest.approx(0.3, abs=0.04)
+    assert low < 0.3 < high
+
+
+def test_equal_scores_give_the_diagonal_and_members_are_the_positive_class():
+    members = np.array([True, True, False, False])
+    assert truth.curve(members, np.zeros(4)).true_positive_rates == [0, 1]
+    assert truth.curve(members, np.zeros(4)).auc == 0.5
+    measures = truth.measured(
+        members, np.array([True, False, False, False]), np.array([3.0, 2, 1, 0]), {}, {}
+    )
+    assert (measures["auc"], measures["precision"], measures["recall"], measures["accuracy"]) == (
+        1,
+        1,
+        0.5,
+        0.75,
+    )
+
+
+@given(st.integers(0, 99))
+def test_similarities_equal_the_pairwise_definitions(seed):
+    vectors = normalize(np.random.default_rng(seed).random((12, 7)))
+    bags = np.split(np.arange(12), [2, 5, 9])
+    measures, chosen = (
+        Similarities(sparse.csr_array(vectors), bags),
+        np.array([True, False, True, True]),
+    )
+
+    def mean_cosine(rows):
+        return np.mean([a @ b for a, b in itertools.combinations(vectors[rows], 2)])
+
+    centres = cosine_similarity(
+        [vectors[bag].mean(axis=0) for bag in itertools.compress(bags, chosen)]
+    )
+    by_origin = (centres.sum(axis=1) - 1) / 2
+    assert measures.of_rows(chosen[None] * 1.0) == pytest.approx([mean_cosine(np.r_[0:2, 5:12])])
+    assert measures.by_origin(chosen) == pytest.approx(by_origin)
+    assert measures.of_origins(chosen[None] * 1.0) == pytest.approx([by_origin.mean()])
+    assert measures.within_origins() == pytest.approx([mean_cosine(bag) for bag in bags])
+
+
+def test_the_vendi_score_counts_distinct_origins():
+    measures = Similarities(
+        sparse.csr_array(np.eye(3)[[0, 0, 1, 1, 2, 2]]), list(np.arange(6)[:, None])
+    )
+    assert measures.vendi(np.ones(6, bool)) == pytest.approx(3)
+    assert measures.vendi(np.arange(6) < 2) == pytest.approx(1)
+
+
+def test_the_gap_is_signed_and_undefined_without_both_groups():
+    sensitive, positive = np.array([1, 1, 0, 0, 1], bool), np.array([0, 1, 1, 1, 1], bool)
+    gaps = fairness.gap(fairness.tally(sensitive, positive, [np.arange(4), np.array([4])]))
+    np.testing.assert_equal(gaps, [-0.5, np.nan])
+
+
+@given(st.integers(0, 99))
+def test_the_gap_and_the_ratio_agree_with_fairlearn(seed):
+    metrics = pytest.importorskip("fairlearn.metrics")
+    sensitive, positive = np.random.default_rng(seed).random((2, 60)) < 0.4
+    tallies = fairness.tally(sensitive, positive, [np.arange(60)])
+    labels = positive.astype(int)
+    ratio = metrics.demographic_parity_ratio(labels, labels, sensitive_features=sensitive)
+    difference = metrics.demographic_parity_difference(labels, labels, sensitive_features=sensitive)
+    assert (fairness.parity_ratio(tallies)[0], abs(fairness.gap(tallies)[0])) == pytest.approx(
+        (ratio, difference)
+    )
+
+
+def test_intervals_cover_the_members_value_though_many_calls_are_false():
+    random, covered = np.random.default_rng(0), []
+    members = np.arange(1000) < 100
+    for _ in range(20):
+        values = np.where(members, 0.8, 0.0) + random.normal(0, 0.1, 1000)
+        found = random.random(1000) < np.where(members, 0.7, 0.05)
+        draws = Draws.of(lambda w, v=values: w @ v / w.sum(axis=1), found, 0.05, random)
+        low, high = draws.estimate().interval
+        assert draws.value < 0.65
+        covered.append(low < 0.8 < high)
+    assert np.mean(covered) >= 0.9
+
+
+def test_featurisers_by_hand_and_blind_to_bag_size():
+    values = np.arange(101.0)
+    assert statistics(values) == pytest.approx(
+        [100, 0, 50, 20, 25, 40, 50, 60, 75, 80, 850, 850**0.5]
+    )
+    assert (histogram(values, 0, 100) == histogram(np.tile(values, 3), 0, 100)).all()

@@ -1,0 +1,197 @@
+"""Scores of whole runs."""
+
+import itertools
+import math
+
+import keras
+import numpy as np
+import pytest
+from sklearn.metrics import log_loss, roc_auc_score
+from tiny import run
+
+import fedinspect
+from fedinspect import InputError
+
+ALL = ["shapley", "i1i", "l1o", "eee", "fp", "ee", "path", "peer"]
+NOISE = [0.0, 0.0, 0.1, 0.2, 0.4, 0.9]
+
+
+def values(result, name):
+    return np.array(result.contribution[name].values, float)
+
+
+def gains(result):
+    return np.diff([summary.eval for summary in result.rounds])
+
+
+@pytest.fixture(scope="module")
+def noisy():
+    return run(ALL, "digits", "mlp", clients=6, label_noise=NOISE)
+
+
+def test_shapley_and_path_sum_to_each_rounds_gain(noisy):
+    assert gains(noisy) == pytest.approx(-np.diff([summary.loss for summary in noisy.rounds]))
+    assert np.sum(noisy.contribution["shapley"].by_round, axis=1) == pytest.approx(gains(noisy))
+    path = noisy.contribution["path"]
+    assert np.sum(path.by_round, axis=1) - gains(noisy) == pytest.approx(path.gaps)
+    assert path.relative_error < 0.01
+
+
+def test_noisier_clients_score_less_and_the_report_says_who_could_know(noisy):
+    for name in ("shapley", "path", "peer"):
+        assert values(noisy, name).argmin() == 5
+    assert {name for name, score in noisy.contribution.items() if not score.real} == {"shapley"}
+
+
+def test_secure_aggregation_changes_no_score(noisy):
+    plain = run(ALL, "digits", "mlp", clients=6, label_noise=NOISE, secure=False)
+    for name in ALL:
+        assert values(plain, name) == pytest.approx(values(noisy, name), abs=1e-5)
+
+
+@pytest.mark.parametrize("renormalise", [False, True])
+def test_scores_of_given_weights_equal_the_plain_definitions(renormalise):
+    random = np.random.default_rng(0)
+    x, y, rows = random.normal(size=(60, 5)), np.arange(60) % 3, np.array([10, 20, 30, 40])
+    model = keras.Sequential([keras.Input((5,)), keras.layers.Dense(3, "softmax")])
+    start = model.get_weights()
+    trained = [[w + random.normal(0, 0.5, w.shape).astype("float32") for w in start] for _ in rows]
+    result = fedinspect.score(model, trained, rows, (x, y), renormalise=renormalise)
+
+    def worth(members):
+        total = sum(rows[at] for at in members) if renormalise else rows.sum()
+        model.set_weights(
+            [
+                w + sum(rows[at] / total * (trained[at][k] - w) for at in members)
+                for k, w in enumerate(start)
+            ]
+        )
+        return -log_loss(y, model(x).numpy())
+
+    shapley = np.zeros(4)
+    for order in itertools.permutations(range(4)):
+        shapley[list(order)] += np.diff([worth(order[:at]) for at in range(5)]) / math.factorial(4)
+    everyone = set(range(4))
+    assert values(result, "shapley") == pytest.approx(shapley, abs=1e-5)
+    assert values(result, "i1i") == pytest.approx(
+        [worth([at]) - worth([]) for at in range(4)], abs=1e-5
+    )
+    expected = [worth(everyone) - worth(everyone - {at}) for at in range(4)]
+    assert values(result, "l1o") == pytest.approx(expected, abs=1e-5)
+
+
+def test_harmful_and_idle_clients_are_flagged():
+    plans = [{"client": 1, "kind": "free-rider"}, {"client": "client-3", "kind": "sign-flip"}]
+    result = run([], misbehaviour=plans)
+    assert [client.finding for client in result.clients] == [
+        "helped",
+        "no effect",
+        "helped",
+        "harmed",
+        "helped",
+    ]
+    assert values(result, "shapley")[1] == pytest.approx(0, abs=1e-7)
+    assert values(result, "path")[1] == 0
+
+
+def test_a_liar_moves_only_the_scores_that_rest_on_its_word():
+    honest, lied = run([]), run([], misbehaviour=[{"client": 0, "kind": "liar"}])
+    for name in ("shapley", "path"):
+        assert values(lied, name) == pytest.approx(values(honest, name))
+    for name in ("i1i", "l1o"):
+        assert values(lied, name) - values(honest, name) == pytest.approx([0.2, 0, 0, 0, 0])
+
+
+def test_false_mask_products_are_named_and_leave_no_score():
+    result = run(["path"], clients=4, misbehaviour=[{"client": 2, "kind": "false-masks"}])
+    assert all("client-2" in pair for pair in result.rounds[1].disputes)
+    assert result.contribution["path"].values[2] is None
+    assert "client-2" in str(result)
+
+
+def test_a_false_gradient_changes_peer_but_never_the_liars_own():
+    plan = [{"client": 0, "kind": "false-gradient"}]
+    honest, lied = (values(run(["peer"], clients=6, misbehaviour=p), "peer") for p in ([], plan))
+    assert lied[0] == pytest.approx(honest[0], abs=1e-6)
+    assert lied.sum() < honest.sum()
+
+
+def test_a_client_that_misses_a_round_scores_zero_in_it_and_returns():
+    result = run(["shapley", "i1i", "path"], clients=8, fraction=0.5, rounds=6)
+    table = np.array(result.contribution["shapley"].by_round)
+    assert (np.count_nonzero(table, axis=1) == 4).all()
+    assert table.sum(axis=1) == pytest.approx(gains(result))
+    assert any("101" in "".join(map(str, (column != 0) * 1)) for column in table.T)
+
+
+def test_dropouts_leave_scores_missing_rather_than_made_up():
+    result = run([], clients=9, dropout=0.3, rounds=4)
+    assert sum(result.contribution["i1i"].missing_rounds) > 0
+    assert sum(result.contribution["shapley"].missing_rounds) == 0
+    assert np.sum(result.contribution["shapley"].by_round, axis=1) == pytest.approx(gains(result))
+
+
+@pytest.mark.parametrize(("strategy", "secure"), [("fedadam", True), ("fedmedian", False)])
+def test_another_strategy_defines_the_coalitions(strategy, secure):
+    result = run([], strategy=strategy, secure=secure, label_noise=[0, 0, 0, 0, 1.0])
+    assert "makes of its members' updates" in result.scoring.coalition_model
+    assert np.sum(result.contribution["shapley"].by_round, axis=1) == pytest.approx(gains(result))
+    assert values(result, "shapley").argmin() == values(result, "path").argmin() == 4
+
+
+def with_batch_norm(shape, classes):
+    layers = [keras.layers.Dense(8), keras.layers.BatchNormalization(momentum=0.7)]
+    return keras.Sequential([keras.Input(shape), *layers, keras.layers.Dense(classes)])
+
+
+def test_path_and_shapley_include_batch_norm_statistics():
+    result = run(["shapley", "path"], "digits", with_batch_norm, clients=3)
+    assert np.abs(result.model.layers[1].moving_mean).max() > 0.01
+    assert np.abs(result.contribution["path"].gaps).max() < 0.02 * np.abs(gains(result)).max()
+    assert np.sum(result.contribution["shapley"].by_round, axis=1) == pytest.approx(gains(result))
+
+
+def test_many_clients_get_estimates_with_intervals():
+    score = run(["shapley"], clients=20, settings={"contribution.budget": 300}).contribution[
+        "shapley"
+    ]
+    assert score.estimated
+    assert score.evaluations <= 600
+    assert all(
+        low < value < high for value, (low, high) in zip(score.values, score.intervals, strict=True)
+    )
+
+
+def area(labels, probabilities):
+    return roc_auc_score(labels, probabilities[:, 1])
+
+
+def update_size(round):
+    return np.linalg.norm(round.updates, axis=1)
+
+
+def test_a_users_own_eval_and_score():
+    result = run(["shapley", "test_scores:update_size"], settings={"contribution.eval": area})
+    assert result.rounds[0].eval == 0.5
+    assert values(result, "shapley").sum() == pytest.approx(result.rounds[-1].eval - 0.5)
+    assert (values(result, "update_size") > 0).all()
+
+
+def test_a_default_that_cannot_be_had_is_left_out_with_a_note():
+    result = run([], settings={"contribution.eval": "accuracy"})
+    assert list(result.contribution) == ["shapley", "i1i", "l1o", "eee"]
+    assert "path" in result.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("scores", "settings", "cause"),
+    [
+        (["peer"], {}, "needs 6 clients"),
+        (["path"], {"contribution.eval": "accuracy"}, "needs a gradient"),
+        (["shapely"], {}, "Did you mean 'shapley'"),
+        (["shapley"], {"contribution.budget": 5}, "budget between 22"),
+    ],
+)
+def test_a_score_that_cannot_be_had_is_refused(scores, settings, cause):
+    with pytest.raises(InputError, match=cause):
+        run(scores, settings=settings)

@@ -1,0 +1,107 @@
+"""The arithmetic of secure aggregation."""
+
+import itertools
+
+import numpy as np
+import pytest
+from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fedinspect.secagg import fixed_point, keys, shamir
+from fedinspect.secagg.graph import FAILURE_TARGET, Graph, plan
+from fedinspect.secagg.masks import apply_masks, mask_products
+from fedinspect.secagg.participant import Participant, RefusedError
+from fedinspect.secagg.unmasking import RoundFailedError, Unmasker
+
+
+@given(st.binary(min_size=32, max_size=32), st.integers(2, 6), st.randoms())
+def test_a_threshold_of_shares_gives_the_secret_and_fewer_do_not(secret, threshold, random):
+    shares = list(enumerate(shamir.split(secret, 8, threshold)))
+    chosen = random.sample(shares, threshold)
+    assert shamir.combine(dict(chosen)) == secret
+    assert shamir.combine(dict(chosen[1:])) != secret
+
+
+@given(st.lists(st.floats(-1000, 1000), min_size=1, max_size=10))
+def test_fixed_point_is_within_half_a_unit(values):
+    decoded = fixed_point.decode(fixed_point.encode(np.array(values)))
+    assert np.abs(decoded - values).max() <= fixed_point.UNIT / 2
+
+
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (np.inf, "NaN"), (5000.0, "length")])
+def test_fixed_point_refuses_what_it_cannot_carry(value, cause):
+    with pytest.raises(fixed_point.NotRepresentableError, match=cause):
+        fixed_point.encode(np.array([0.0, value]))
+
+
+@pytest.mark.parametrize("size", [1, 16_384, 40_001])
+def test_masks_in_blocks_are_the_plain_aes_stream(size):
+    seed = keys.new_secret()
+    stream = (
+        Cipher(algorithms.AES(seed), modes.CTR((2).to_bytes(16)))
+        .encryptor()
+        .update(bytes(8 * size))
+    )
+    plain, words = np.frombuffer(stream, "<u8"), np.zeros(size, np.uint64)
+    apply_masks(words, [(seed, 1)])
+    assert (words == plain).all()
+    direction = np.random.default_rng(0).integers(-99, 99, size)
+    exact = sum(a * b for a, b in zip(plain.tolist(), direction.tolist(), strict=True)) % 2**64
+    assert mask_products([seed], direction[None]).item() == exact
+
+
+def test_a_large_federation_gets_a_sparse_graph_that_survives_its_quorum():
+    reach, threshold, failure = plan(1000, 501)
+    assert reach < 60
+    assert failure <= FAILURE_TARGET
+    graph = Graph.draw(range(1000), 501, seed=1)
+    assert all(
+        node in graph.circles[other] for node in range(1000) for other in graph.circles[node]
+    )
+    staying = set(np.random.default_rng(0).permutation(1000)[:501].tolist())
+    assert graph.connects(staying)
+    assert min(len(staying.intersection(circle)) for circle in graph.circles.values()) >= threshold
+
+
+def test_groups_that_share_no_masks_are_not_unmasked():
+    graph = Graph({1: [1, 2], 2: [1, 2], 3: [3, 4], 4: [3, 4]}, threshold=2)
+    with pytest.raises(RoundFailedError, match="groups"):
+        Unmasker(graph, {}, [1, 2, 3, 4], [1, 2, 3, 4])
+
+
+def masked_participant(size):
+    people = [Participant(node) for node in range(3)]
+    public = [person.public_keys() for person in people]
+    dealt = [person.share([0, 1, 2], public, 2) for person in people]
+    people[0].mask(np.zeros(size, np.uint64), [shares[0] for shares in dealt])
+    return people[0]
+
+
+def test_a_client_never_reveals_both_secrets_of_another():
+    client = masked_participant(64)
+    assert all(len(share) == shamir.SHARE_BYTES for share in client.reveal([True, True, True]))
+    with pytest.raises(RefusedError, match="once"):
+        client.reveal([True, True, False])
+
+
+def test_a_client_will_not_help_to_unmask_a_sum_of_one():
+    with pytest.raises(RefusedError, match="too few"):
+        masked_participant(64).reveal([True, False, False])
+
+
+@pytest.mark.parametrize(("size", "count"), [(64, 4), (7, 1), (16, 3)])
+def test_a_client_answers_only_a_few_projections(size, count):
+    client = masked_participant(size)
+    client.reveal([True] * 3)
+    with pytest.raises(RefusedError, match="projections"):
+        client.project(np.ones((count, size), np.int32))
+
+
+def test_secrets_do_not_come_from_any_seed():
+    secrets = []
+    for _ in range(2):
+        np.random.seed(0)
+        secrets.append(Participant(1))
+    pairs = itertools.product(secrets, ("mask_secret", "seal_secret", "self_seed"))
+    assert len({getattr(person, name) for person, name in pairs}) == 6
