@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, MessageType, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
@@ -65,7 +64,7 @@ class SecureMod:
             return RecordDict({SECURE: ConfigRecord({"shares": shares})})
         if step["stage"] == Stage.UPLOAD:
             values = views(context.state.array_records[vector])[0]
-            words = fixed_point.encode(np.multiply(values, step["share"], dtype=np.float64))
+            words = fixed_point.encode(values, step["share"])
             me.mask(words, step["shares"])
             if not (self._keep_update and vector == UPDATE):
                 del context.state[vector]

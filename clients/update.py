@@ -4,7 +4,7 @@ import numpy as np
 from flwr.app import ArrayRecord, Context, Message
 from flwr.clientapp.typing import ClientAppCallable
 
-from fedinspect.arrays import Array, flatten
+from fedinspect.arrays import Array, Layout
 from fedinspect.federation.protocol import UPDATE
 from fedinspect.federation.records import only, to_record, view, views
 
@@ -31,9 +31,12 @@ def checked(start: ArrayRecord, reply: Message) -> list[Array]:
 
 
 def keep_update(start: ArrayRecord, reply: Message, context: Context) -> None:
-    changes = [new - old for new, old in zip(checked(start, reply), views(start), strict=True)]
-    widest = np.result_type(np.float32, *(change.dtype for change in changes))
-    context.state[UPDATE] = to_record([flatten(changes, widest.type)])
+    trained = checked(start, reply)
+    layout = Layout.of(trained)
+    update = np.empty(layout.size, np.result_type(np.float32, *trained))
+    for new, old, change in zip(trained, views(start), layout.split(update), strict=True):
+        np.subtract(new, old, out=change, dtype=update.dtype)
+    context.state[UPDATE] = to_record([update])
 
 
 def kept_update(context: Context) -> Array:

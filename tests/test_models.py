@@ -5,6 +5,9 @@ from dataclasses import replace
 import keras
 import numpy as np
 import pytest
+import tokenizers
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy.special import log_softmax
 from tiny import reviews
 
@@ -82,11 +85,33 @@ def test_case_is_read_from_a_bare_vocabulary(tmp_path, bert, words, same):
     assert (upper == lower).all() == same
 
 
-def test_reading_only_a_texts_head_gives_the_same_tokens(bert):
-    tricky = [*reviews().text[:20], " " * 50 + "the plot is dull", "\u200b " * 30 + "the film"]
-    short, long = (bert.tokenizer.encode(tricky, length) for length in (10, 64))
-    assert (short[:, :4] == long[:, :4]).all()
-    assert (short[:20, :9] == long[:20, :9]).all()
+PIECES = [
+    "the",
+    "Plot",
+    "dull,",
+    " ",
+    "   ",
+    "\n",
+    "\u200b ",
+    "\u00e9",
+    "\u6620",
+    "[SEP]",
+    "\u0301",
+    "x" * 120,
+]
+
+
+@given(
+    st.lists(st.lists(st.sampled_from(PIECES), max_size=40).map("".join), max_size=4),
+    st.integers(3, 9),
+)
+def test_tokenising_word_by_word_gives_the_plain_tokens(bert, texts, length):
+    plain = tokenizers.Tokenizer.from_str(bert.tokenizer.definition)
+    plain.enable_truncation(length)
+    plain.enable_padding(length=length, pad_id=0)
+    texts = [*texts, " " * 50 + "the plot"]
+    expected = [encoding.ids for encoding in plain.encode_batch(texts)]
+    assert bert.tokenizer.encode(texts, length).clip(0).tolist() == expected
 
 
 def test_first_token_sorted_batches_and_used_rows_give_the_plain_logits(bert, texts):

@@ -35,7 +35,7 @@ def test_fixed_point_refuses_what_it_cannot_carry(value, cause):
         fixed_point.encode(np.array([0.0, value]))
 
 
-@pytest.mark.parametrize("size", [1, 16_384, 40_001])
+@pytest.mark.parametrize("size", [1, 49_152, 100_001])
 def test_masks_in_blocks_are_the_plain_aes_stream(size):
     seed = keys.new_secret()
     stream = (

@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fedinspect.arrays import Array, Rows
-from fedinspect.models.bert_config import PADDING
-from fedinspect.models.tokenizer import Tokenizer
+from fedinspect.models.tokenizer import Tokenizer, Tokens
 
 # An origin's names recur beyond the tokens that the model reads, and tell what to look for.
 _TOKENS_SEARCHED = 1024
@@ -21,24 +20,14 @@ class Corpus:
     ) -> None:
         """`origins` numbers each row's origin from 0."""
         self.texts, self.origins, self.tokenizer = texts, origins, tokenizer
-        first, last = tokenizer.vocabulary["[CLS]"], tokenizer.vocabulary["[SEP]"]
-        ids = np.full((len(texts), max_tokens), PADDING, np.int32)
-        tokens, capitals = [], []
-        encodings = tokenizer.encodings(list(texts), max(max_tokens, _TOKENS_SEARCHED))
-        for row, text, encoding in zip(ids, texts, encodings, strict=True):
-            tokens.append(np.array(encoding.ids, np.int32))
-            capitals.append(
-                np.array([text[at : at + 1].isupper() for at, _ in encoding.offsets], bool)
-            )
-            read = tokens[-1][: max_tokens - 2]
-            row[: len(read) + 2] = [first, *read, last]
-        self.rows = Rows(ids, labels)
+        tokens = tokenizer.tokenize(list(texts), max(max_tokens, _TOKENS_SEARCHED))
+        self.rows = Rows(tokenizer.padded(tokens, max_tokens), labels)
         size = max(tokenizer.vocabulary.values()) + 1
         self.counts = _counts(tokens, size)
         """How often each token occurs, by (row, token)."""
-        self.capitals = _counts([t[c] for t, c in zip(tokens, capitals, strict=True)], size)
+        self.capitals = _counts(tokens, size, tokens.capitals)
         self.has = self.counts.sign()
-        self.has_early = _counts([t[: max_tokens - 2] for t in tokens], size).sign()
+        self.has_early = _counts(tokens.cut(max_tokens - 2), size).sign()
         """Whether it occurs within the tokens that the model reads."""
 
     def __len__(self) -> int:
@@ -98,8 +87,10 @@ class Bags:
         return np.add.reduceat(values, np.cumsum(self.sizes) - self.sizes) / self.sizes
 
 
-def _counts(tokens: list[Array], size: int) -> sparse.csr_array:
-    flat, starts = np.concatenate(tokens), np.r_[0, np.cumsum([len(row) for row in tokens])]
-    counts = sparse.csr_array((np.ones(len(flat), np.float32), flat, starts), (len(tokens), size))
+def _counts(tokens: Tokens, size: int, counted: Array | bool = True) -> sparse.csr_array:
+    values = np.broadcast_to(counted, len(tokens.ids)).astype(np.float32)
+    starts = np.r_[0, np.cumsum(tokens.lengths)].astype(np.int32 if len(values) < 2**31 else int)
+    counts = sparse.csr_array((values, tokens.ids.copy(), starts), (len(tokens.lengths), size))
+    counts.eliminate_zeros()
     counts.sum_duplicates()
-    return counts
+    return counts.copy()  # without the room that the duplicates took

@@ -1,9 +1,11 @@
 """Which candidate origins the model was trained on."""
 
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from fedinspect import plugins
 from fedinspect.arrays import Array
@@ -14,7 +16,7 @@ from fedinspect.inspection import reliability, verdicts
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.combination import Combination, Ranking
 from fedinspect.inspection.shadows import FEWEST_SHADOW_ORIGINS, train_shadows
-from fedinspect.inspection.subject import Subject
+from fedinspect.inspection.subject import Subject, Trial
 from fedinspect.inspection.truth import measured
 from fedinspect.result import Estimate
 from fedinspect.seeds import generator
@@ -40,9 +42,8 @@ class MembershipInspector:
                 f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
             )
         else:
-            evidence, trials = _load_evidence(config), train_shadows(case)
-            for kind in _having(evidence, "prepare"):
-                kind.prepare(case)
+            evidence = _load_evidence(config)
+            trials = _train_and_prepare(case, evidence)
             combination = Combination(evidence, trials, case.plan.sizes)
             ranking = combination.rank(case.target, case.candidates, case.calibration)
             unrelated = combination.rank(
@@ -116,6 +117,22 @@ def _load_evidence(config: AuditConfig) -> dict[str, Any]:
         plugins.name_of(ref): plugins.instance(plugins.load("evidence", ref))
         for ref in config.evidence
     }
+
+
+def _train_and_prepare(case: Case, evidence: dict[str, Any]) -> list[Trial]:
+    """Evidence prepares itself while the shadows train, which seldom fills every core."""
+
+    def prepare() -> None:
+        with threadpool_limits(1, "openmp"):
+            for kind in _having(evidence, "prepare"):
+                kind.prepare(case)
+
+    with ThreadPoolExecutor(1) as aside:
+        case.target.usage  # noqa: B018 - both need it
+        prepared = aside.submit(prepare)
+        trials = train_shadows(case)
+        prepared.result()
+    return trials
 
 
 def _having(evidence: dict[str, Any], method: str) -> list[Any]:

@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fedinspect.arrays import Array
 from fedinspect.inspection.corpus import Bags, Corpus
@@ -45,6 +46,14 @@ class Subject:
     def unseen(self) -> Array:
         """The corpus's rows that it was not trained on."""
         return np.setdiff1d(np.arange(len(self.corpus)), self.trained_on)
+
+    @cached_property
+    def background(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+        """By (origin, token): its unseen rows that have the token anywhere, and early."""
+        corpus, rows = self.corpus, self.unseen
+        entries = np.ones(len(rows), np.float32), (corpus.origins[rows], rows)
+        by_origin = sparse.csr_array(entries, (corpus.origins.max() + 1, len(corpus)))
+        return by_origin @ corpus.has, by_origin @ corpus.has_early
 
     def pooled(self, rows: Array) -> Array:
         """The classifier's input for rows of the corpus. Each row is computed once."""

@@ -18,9 +18,10 @@ class NotRepresentableError(ValueError):
     """The vector can't be encoded without changing it."""
 
 
-def encode(values: Array) -> Array:
-    """Words for float64 `values`, which are overwritten."""
-    length = _length(values)
+def encode(values: Array, share: float = 1.0) -> Array:
+    """Words for `share` times `values`."""
+    units = np.multiply(values, share / UNIT, dtype=np.float64)
+    length = _length(units) * UNIT
     if not np.isfinite(length):
         raise NotRepresentableError("its update holds NaN or infinite values")
     if length > LONGEST_UPLOAD:
@@ -28,8 +29,9 @@ def encode(values: Array) -> Array:
             f"its share of the update has length {length:.3g}, "
             f"beyond the {LONGEST_UPLOAD:.0f} that secure aggregation can carry"
         )
-    values *= 1 / UNIT
-    return np.rint(values, out=values).astype(np.int64).view(np.uint64)
+    words = units.view(np.int64)  # in place: fresh memory costs more here than the arithmetic
+    words[:] = np.rint(units, out=units)
+    return words.view(np.uint64)
 
 
 def decode(words: Array) -> Array:

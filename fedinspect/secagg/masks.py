@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedinspect.arrays import Array
 
-_BLOCK_WORDS = 16_384
+_BLOCK_WORDS = 49_152
 _ZEROS = memoryview(bytes(8 * _BLOCK_WORDS))
 
 

@@ -9,7 +9,7 @@ from fedinspect.arrays import Array
 from fedinspect.inspection.corpus import Bags
 from fedinspect.inspection.subject import Subject
 
-# A token in one row of ten counts if under this share of other rows has it; in two, twice that.
+# For each row of ten that has a token, about this share of other origins' rows may have it too.
 _UNCOMMON = 0.01
 
 
@@ -39,18 +39,14 @@ class Mentions:
 
 def find_mentions(subject: Subject, bags: Bags) -> Mentions:
     corpus, rows = subject.corpus, subject.unseen
-    ones = np.ones(len(rows), np.float32)
-    by_origin = sparse.csr_array(
-        (ones, (corpus.origins[rows], rows)), (corpus.origins.max() + 1, len(corpus))
-    )
-    anywhere, early = by_origin @ corpus.has, by_origin @ corpus.has_early
+    anywhere, early = subject.background
     found = (bags.matrix @ corpus.has).tocoo()
     bag, token, rows_with = found.row, found.col, found.data
 
     own = pick(anywhere, bags.origins[bag], token)
     elsewhere = anywhere.sum(axis=0)[token] - own
     sizes = bags.sizes[bag]
-    keep = elsewhere / len(rows) < _UNCOMMON * rows_with * 10 / np.maximum(sizes, 10)
+    keep = elsewhere / len(rows) < _UNCOMMON * (rows_with - 0.6) * 10 / np.maximum(sizes, 10)
     bag, token, rows_with, own, elsewhere, sizes = (
         a[keep] for a in (bag, token, rows_with, own, elsewhere, sizes)
     )
