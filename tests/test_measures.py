@@ -147,3 +147,13 @@ def test_featurisers_by_hand_and_blind_to_bag_size():
         [100, 0, 50, 20, 25, 40, 50, 60, 75, 80, 850, 850**0.5]
     )
     assert (histogram(values, 0, 100) == histogram(np.tile(values, 3), 0, 100)).all()
+
+
+@pytest.mark.parametrize("count", [19, 99])
+def test_the_rate_holds_when_kinds_of_evidence_are_scaled_by_the_calibration(count):
+    random, calls = np.random.default_rng(0), []
+    for _ in range(600):
+        kinds = random.standard_t(3, (3, count + 50))
+        total = sum(verdicts.normal_scores(values, values[:count]) for values in kinds)
+        calls.append(verdicts.p_values(total[count:], total[:count]) <= 0.05)
+    assert np.mean(calls) == pytest.approx(0.05, abs=0.007)

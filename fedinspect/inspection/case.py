@@ -1,6 +1,6 @@
 """What an inspector is given."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,6 +12,7 @@ from fedinspect.arrays import Array
 from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
+from fedinspect.inspection.intervals import Draws, Measure
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
 from fedinspect.inspection.subject import Subject
 from fedinspect.inspection.words import WordVectors
@@ -48,6 +49,19 @@ class Case:
     def found(self) -> Array:
         """Which candidates were called members."""
         return self.columns["verdict"] == "member"
+
+    def likeliest(self, share: float) -> Array:
+        """That share of the candidates, by their scores."""
+        places = np.argsort(np.argsort(-self.columns["score"], kind="stable"))
+        return places < max(1, share * len(places))
+
+    def draws(self, measure: Measure, random: np.random.Generator) -> Draws:
+        """A measure of the members, allowing for false calls and for members that were missed."""
+        draws = Draws.of(measure, self.found, self.false_rates, random)
+        share = self.findings["membership"]["share"].interval
+        if share is None or not self.found.any():
+            return draws
+        return replace(draws, with_missed=measure((self.found | self.likeliest(share[1]))[None] * 1.0)[0])
 
     @cached_property
     def target(self) -> Subject:

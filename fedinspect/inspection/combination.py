@@ -14,11 +14,10 @@ from fedinspect.arrays import Array
 from fedinspect.errors import InputError
 from fedinspect.inspection.corpus import Bags
 from fedinspect.inspection.subject import Subject, Trial
-from fedinspect.inspection.verdicts import normal_scores, p_values, standardised
+from fedinspect.inspection.verdicts import normal_scores, p_values
 
 Columns = dict[str, Array]
 _BETTER_THAN_CHANCE = 0.001
-_LARGEST_STANDARD_SCORE = 20
 
 
 @dataclass(frozen=True)
@@ -133,12 +132,8 @@ def _scored(name: str, evidence: Any, subject: Subject, bags: Bags) -> Columns:
 
 
 def _standard(columns: Columns, non_members: Array) -> Columns:
-    # Squashed smoothly, so that one wild value can't outvote the rest and order is kept.
-    limit = _LARGEST_STANDARD_SCORE
-    return {
-        name: limit * np.arcsinh(standardised(v, v[non_members]) / limit)
-        for name, v in columns.items()
-    }
+    """On one scale without long tails, so that one wild value can't outvote the rest."""
+    return {name: normal_scores(values, values[non_members]) for name, values in columns.items()}
 
 
 def _weights(columns: Columns, members: Array, repeats: int) -> dict[str, float]:

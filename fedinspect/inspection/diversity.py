@@ -43,9 +43,7 @@ class DiversityInspector:
 
         def draws(name: str) -> Draws:
             measure = getattr(shown, name)
-            return Draws.of(
-                lambda weights: measure(weights * full), found, case.false_rates, random
-            )
+            return case.draws(lambda weights: measure(weights * full), random)
 
         between, reference = draws("of_origins"), Draws.of(proxies.of_origins, everyone, 0, random)
         similarity = np.full(len(full), np.nan)
@@ -75,7 +73,6 @@ def _effective_origins(
     value, interval = shown.vendi(case.found & full), None
     share = case.findings["membership"]["share"].interval
     if share is not None and np.isfinite(value):
-        places = np.argsort(np.argsort(-case.columns["score"], kind="stable"))
-        ends = [value, *(shown.vendi((places < max(1, end * len(places))) & full) for end in share)]
+        ends = [value, *(shown.vendi(case.likeliest(end) & full) for end in share)]
         interval = (np.nanmin(ends), np.nanmax(ends))
     return Estimate(value=known(value), interval=interval, truth=known(truth))

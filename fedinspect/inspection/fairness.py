@@ -79,9 +79,7 @@ class FairnessInspector:
             true_gap, true_ratio, true_gaps = gap(total)[0], parity_ratio(total)[0], gap(true_equal)
 
         def draws(measure: Callable[[Array], Array]) -> Draws:
-            return Draws.of(
-                lambda weights: measure(weights @ shown), case.found, case.false_rates, random
-            )
+            return case.draws(lambda weights: measure(weights @ shown), random)
 
         found = draws(gap)
         reference = Draws.of(

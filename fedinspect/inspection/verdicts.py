@@ -16,7 +16,7 @@ def p_values(scores: Array, calibration: Array) -> Array:
     return (1 + at_least) / (len(calibration) + 1)
 
 
-def standardised(scores: Array, calibration: Array) -> Array:
+def _standardised(scores: Array, calibration: Array) -> Array:
     """Centred and scaled by the calibration's median and quartiles."""
     low, middle, high = np.quantile(calibration, [0.25, 0.5, 0.75])
     scale = (high - low) / 1.349 or calibration.std() or 1.0
@@ -25,9 +25,11 @@ def standardised(scores: Array, calibration: Array) -> Array:
 
 def normal_scores(scores: Array, calibration: Array) -> Array:
     """In the same order, on a scale where non-members are standard normal for any bag size."""
-    scores, calibration = (standardised(values, calibration) for values in (scores, calibration))
+    scores, calibration = (_standardised(values, calibration) for values in (scores, calibration))
     knots, counts = np.unique(calibration, return_counts=True)
     levels = ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(calibration) + 1))
+    if len(knots) > 4:  # the calibration's own extremes lie in the tails too, as a candidate's would
+        knots, levels = knots[1:-1], levels[1:-1]
     beyond = scores - np.clip(scores, knots[0], knots[-1])
     return np.interp(scores, knots, levels) + np.sign(beyond) * np.log1p(np.abs(beyond))
 

@@ -1,0 +1,46 @@
+"""Small BERT on IMDb: 5 clients of SIZE rows, 128 tokens, batch 16. Only ours is secure."""
+
+from argparse import Namespace
+
+import federations
+import pandas as pd
+from race import race, timed
+
+ROUNDS = 3
+
+
+def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[list[tuple], tuple]:
+    rows = pd.read_parquet(given.imdb).sample(clients * given.size + 1000, random_state=0)
+    x, y = encode(list(rows.text.str.replace("<br />", " "))), rows.label.to_numpy()
+    return [(x[1000 + at :: clients], y[1000 + at :: clients]) for at in range(clients)], (
+        x[:1000],
+        y[:1000],
+    )
+
+
+def ours(given: Namespace) -> dict:
+    import numpy as np
+
+    found = federations.ours("small-bert", *data(given), ROUNDS)
+    square = np.ones((2048, 2048), np.float32)
+    peak = 2 * 2048**3 / min(timed(lambda: square @ square, 5))
+    # A full layer's products for 128 tokens, forward and back. The last layer's are negligible.
+    useful = 5 * given.size * 3 * 2 * 128 * (12 * 128**2 + 2 * 128 * 128)
+    return found | {
+        "matrix GFLOP/s": round(peak / 1e9),
+        "share of it": round(useful / min(found["seconds"]) / peak, 2),
+    }
+
+
+def peer(run: object, given: Namespace) -> dict:
+    from torch_models import tokenise
+
+    return run("bert", *data(given, tokenise), ROUNDS)
+
+
+if __name__ == "__main__":
+    peers = {
+        "pfl": lambda given: peer(federations.pfl, given),
+        "flower": lambda given: peer(federations.flower, given),
+    }
+    race(__doc__, {"ours": ours, **peers}, size=352)

@@ -1,0 +1,100 @@
+"""Runs a benchmark's contenders in turn, each in a process of its own, and compares them."""
+
+import argparse
+import json
+import os
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+Contender = Callable[[argparse.Namespace], dict]
+"""Gives `seconds`, a list of timings of the same work, and anything else that is worth showing."""
+
+# Flower's Ray probes cloud addresses, so it runs in a network that has only loopback.
+_ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+
+
+class Laps:
+    """Times from one call to the next."""
+
+    def __init__(self) -> None:
+        self._marks: list[float] = []
+
+    def __call__(self) -> None:
+        self._marks.append(time.perf_counter())
+
+    @property
+    def warm(self) -> list[float]:
+        """Without the first lap, which compiles and starts workers."""
+        return [b - a for a, b in zip(self._marks[1:], self._marks[2:], strict=False)]
+
+
+def timed(work: Callable[[], object], times: int) -> list[float]:
+    """After one untimed call."""
+    laps = Laps()
+    for _ in range(times + 1):
+        laps()
+        work()
+    laps()
+    return laps.warm
+
+
+def race(description: str | None, contenders: dict[str, Contender], size: int) -> None:
+    """The first contender is the one that the others are compared with."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--imdb", type=Path, help="IMDb as a table with text, label and movie")
+    parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
+    parser.add_argument("--size", type=int, default=size)
+    parser.add_argument("--turns", type=int, default=2)
+    parser.add_argument("--only", nargs="+", default=list(contenders), choices=list(contenders))
+    parser.add_argument("--inside", help=argparse.SUPPRESS)
+    given = parser.parse_args()
+    if given.inside:
+        found = contenders[given.inside](given)
+        print(
+            json.dumps(
+                found | {"peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+            )
+        )
+        return
+    runs: dict[str, list[dict]] = {name: [] for name in given.only if given.pfl or name != "pfl"}
+    for _ in range(given.turns):
+        for name, found in runs.items():
+            found.append(_turn(name, given))
+    first = None
+    for name, found in runs.items():
+        seconds = [lap for turn in found for lap in turn.pop("seconds")]
+        median = statistics.median(seconds)
+        first = first or median
+        print(
+            f"{name}: {median:.4g} s ({min(seconds):.4g} to {max(seconds):.4g}), {median / first:.2f}x, {found[-1]}"
+        )
+
+
+def _turn(name: str, given: argparse.Namespace) -> dict:
+    line = [given.pfl if name == "pfl" else sys.executable, *sys.argv, "--inside", name]
+    with tempfile.TemporaryDirectory() as home:
+        environment = os.environ | {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
+        if name == "flower":
+            Path(home, "ray_bootstrap_config.yaml").write_text("{}")
+            models = os.environ.get("HF_HOME", os.path.expanduser("~/.cache/huggingface"))
+            environment |= {
+                "HOME": home,
+                "HF_HOME": models,
+                "HF_HUB_OFFLINE": "1",
+                "RAY_USAGE_STATS_ENABLED": "0",
+            }
+            environment |= {
+                "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+                "PYTHONPATH": str(Path(__file__).parent),
+            }
+            line = _ISOLATED + line
+        done = subprocess.run(line, capture_output=True, text=True, env=environment)
+    if done.returncode:
+        sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
