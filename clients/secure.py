@@ -48,7 +48,7 @@ class SecureMod:
             else:
                 if secrets not in context.state:
                     raise RefusedError("it has no secure sum under way")
-                me = Participant(**context.state.pop(secrets))  # type: ignore[arg-type]
+                me = Participant(**context.state.pop(secrets))
                 reply = Message(self._answer(me, step, message, context, vector), reply_to=message)
         except (RefusedError, BadUpdateError, fixed_point.NotRepresentableError) as error:
             return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, str(error)), reply_to=message)

@@ -19,6 +19,7 @@ from fedinspect.models.bert_model import Bert
 from fedinspect.models.bert_network import BertNetwork
 from fedinspect.models.evaluation import Evaluator
 from fedinspect.models.loading import load_bert
+from fedinspect.models.loading.huggingface import stored_name
 from fedinspect.models.training import Recipe, train
 
 BATCH, TOKENS = 16, 128
@@ -32,8 +33,6 @@ def agreement(bert: Bert) -> None:
     )
     ours = Evaluator(BertNetwork(trained), rows).predict(trained.weights)
     model = torch_model(trained.config, dropout=0).eval()
-    from fedinspect.models.loading.huggingface import stored_name
-
     model.load_state_dict(
         {
             ("" if key.startswith("classifier") else "bert.") + stored_name(key): torch.tensor(
@@ -44,9 +43,7 @@ def agreement(bert: Bert) -> None:
     )
     ids = torch.tensor(rows.x).long()
     theirs = model(ids.clamp(min=0), ids >= 0).logits.log_softmax(1).detach().numpy()
-    print(
-        f"log probabilities differ from transformers' on the CPU by {np.abs(ours - theirs).max():.1e}"
-    )
+    print(f"log probabilities differ from the CPU's by {np.abs(ours - theirs).max():.1e}")
 
 
 def torch_model(size: BertConfig, dropout: float = 0.1) -> torch.nn.Module:
@@ -98,7 +95,8 @@ def speed(name: str, bert: Bert, steps: int, precision: str) -> None:
         for key, v in rates.items()
     }
     print(
-        f"{name}, {precision}: rows a second {spreads}, ratio {medians['ours'] / medians['PyTorch']:.2f}",
+        f"{name}, {precision}: rows a second {spreads}, "
+        f"ratio {medians['ours'] / medians['PyTorch']:.2f}",
         flush=True,
     )
 

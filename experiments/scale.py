@@ -27,15 +27,27 @@ from fedinspect.data.sources import load_table
 def digits(clients: int, scores: list | None, given: Namespace, **federation: object) -> dict:
     x, y = load_digits(return_X_y=True)
     rows = np.random.default_rng(0).integers(len(y), size=32 * clients)
-    config = {"federation": {"clients": clients, **federation}, "contribution": scores and {"scores": scores}}
+    config = {
+        "federation": {"clients": clients, **federation},
+        "contribution": scores and {"scores": scores},
+    }
     with tempfile.TemporaryDirectory() as out:
-        result = fedinspect.run(config, data=(x[rows] / 16, y[rows]), validation=(x / 16, y), model="mlp", out=out)
-    return {"failed rounds": sum(bool(summary.failure) for summary in result.rounds), **result.seconds}
+        result = fedinspect.run(
+            config, data=(x[rows] / 16, y[rows]), validation=(x / 16, y), model="mlp", out=out
+        )
+    return {
+        "failed rounds": sum(bool(summary.failure) for summary in result.rounds),
+        **result.seconds,
+    }
 
 
 def bert_clients(given: Namespace) -> dict:
     data = {"source": "imdb", "path": given.imdb, "rows": 1800, "validation": 200}
-    config = {"data": data, "federation": {"clients": 100, "rounds": 1}, "contribution": {"scores": ["path"]}}
+    config = {
+        "data": data,
+        "federation": {"clients": 100, "rounds": 1},
+        "contribution": {"scores": ["path"]},
+    }
     return fedinspect.run(config).seconds
 
 
@@ -55,7 +67,9 @@ def candidates(count: int, given: Namespace) -> dict:
     training = rows[(film < 100) & (turn >= 10)]
     model = fedinspect.run({"data": {"text": "text"}}, data=training).model
     asked, settings = rows[(film < count) & (turn < 10)], {"inspection.cache": False}
-    result = fedinspect.inspect(model, asked, rows[film >= count], truth=training, settings=settings)
+    result = fedinspect.inspect(
+        model, asked, rows[film >= count], truth=training, settings=settings
+    )
     found = result.inspection.membership
     return {**result.seconds, "auc": found.auc, "false positives": found.false_positive_rate}
 
@@ -81,7 +95,9 @@ def killed(given: Namespace) -> dict:
         results = []
         for out in ("killed", "alone"):
             subprocess.run([*line, out], cwd=scratch, stdout=subprocess.DEVNULL, check=True)
-            results.append(json.loads(Path(scratch, out, "result.json").read_text()) | {"seconds": None})
+            results.append(
+                json.loads(Path(scratch, out, "result.json").read_text()) | {"seconds": None}
+            )
     return {"kills": kills, "equal": results[0] == results[1]}
 
 

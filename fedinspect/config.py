@@ -213,7 +213,7 @@ class Audit(Section):
 
 
 def _nearest(key: str, section: type[Section]) -> str:
-    sections = {
+    sections: dict[str, type[Section]] = {
         "data": DataConfig,
         "model": ModelConfig,
         "training": TrainingConfig,

@@ -205,7 +205,7 @@ class Result(Record):
     notes: list[str] = []
     seconds: dict[str, float] = {}
     """By stage and by score: all that differs between two runs with one seed."""
-    model_source: Any = Field(None, exclude=True, repr=False)
+    model_source: Any = Field(default=None, exclude=True, repr=False)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Result) and self.model_dump() == other.model_dump()

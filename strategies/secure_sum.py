@@ -54,7 +54,7 @@ class SecureSum:
     ) -> Array:
         """The weighted mean of the clients' vectors, if at least `quorum` of them upload one."""
         weights = self._enrol(replies, rows)
-        keys = {node: self.replies[node].content.pop(SECURE)["keys"] for node in weights}  # type: ignore[index]
+        keys = {node: self.replies[node].content.pop(SECURE)["keys"] for node in weights}
         _require(len(keys), quorum)
         graph = Graph.draw(sorted(keys), quorum, self._number)
 
@@ -79,11 +79,10 @@ class SecureSum:
 
         answers = self._ask(Stage.UPLOAD, {node: call_to_upload(node) for node in dealt})
         uploads = {node: views(answer[ARRAYS])[0] for node, answer in answers.items()}
-        for node in [
-            n for n, words in uploads.items() if (words.shape, words.dtype) != ((size,), np.uint64)
-        ]:
-            self.rejected[node] = "its upload is not of the model's size"
-            del uploads[node]
+        for node, words in list(uploads.items()):
+            if words.shape != (size,) or words.dtype != np.uint64:
+                self.rejected[node] = "its upload is not of the model's size"
+                del uploads[node]
         _require(len(uploads), quorum)
         self._unmasker = Unmasker(graph, keys, dealt, uploads)  # type: ignore[arg-type]
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import settings
 from tiny import save_tiny_bert
 
-import fedinspect  # noqa: F401 - it turns Flower's telemetry off before Flower is imported
+import fedinspect  # it turns Flower's telemetry off before Flower is imported
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -21,7 +21,11 @@ BLOCK = re.compile(r"```(python|toml|console)(?: title=(\S+))?\n(.*?)```", re.DO
 def folder(tmp_path_factory):
     """The files that the examples speak of."""
     folder, random = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
-    patients = {"hospital": list("abcd") * 30, "age": random.normal(size=120), "disease": [0, 1, 1] * 40}
+    patients = {
+        "hospital": list("abcd") * 30,
+        "age": random.normal(size=120),
+        "disease": [0, 1, 1] * 40,
+    }
     pd.DataFrame(patients).to_csv(folder / "heart.csv", index=False)
     reviews()[:120].to_csv(folder / "candidates.csv", index=False)
     reviews()[120:1200].to_csv(folder / "proxy.csv", index=False)
@@ -30,7 +34,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda page: page.name
+)
 def test_examples_run(page, folder, monkeypatch):
     """A block with a title is a file, and `console` lines are commands."""
     program = []
@@ -55,18 +61,29 @@ def test_examples_run(page, folder, monkeypatch):
 
 def test_every_setting_is_documented():
     text = (ROOT / "docs/configuration.md").read_text()
-    sections = [kind for kind in vars(config).values() if isinstance(kind, type) and issubclass(kind, config.Section)]
+    sections = [
+        kind
+        for kind in vars(config).values()
+        if isinstance(kind, type) and issubclass(kind, config.Section)
+    ]
     names = {name for section in sections for name in section.model_fields}
     assert sorted(name for name in names if not re.search(rf"[`.\[{{ ]{name}[`\] ]", text)) == []
 
 
-@pytest.mark.parametrize("path", [*ROOT.glob("experiments/*.toml"), ROOT / "fedinspect/demo.toml"], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "path", [*ROOT.glob("experiments/*.toml"), ROOT / "fedinspect/demo.toml"], ids=lambda p: p.name
+)
 def test_shipped_configs_are_valid(path):
     assert load_config(path).data.source
 
 
 def test_the_demo_gives_what_it_is_there_to_show(small_bert):
-    smaller = {"federation.rounds": 2, "contribution.scores": ["path"], "data.rows": 6000, "inspection.origins": 30}
+    smaller = {
+        "federation.rounds": 2,
+        "contribution.scores": ["path"],
+        "data.rows": 6000,
+        "inspection.origins": 30,
+    }
     result = fedinspect.run(ROOT / "fedinspect/demo.toml", settings=smaller)
     assert "generated" in str(result).splitlines()[0]
     assert np.argmin(result.contribution["path"].values) == 4

@@ -13,10 +13,20 @@ FORBIDDEN = {
     "fedinspect/models": ["flwr", "ray", "fedinspect.federation", "fedinspect.workers"],
     "fedinspect/secagg": ["flwr", *KERAS],
     "fedinspect/workers": ["flwr", "fedinspect.contribution", "fedinspect.inspection"],
-    "fedinspect/federation": ["fedinspect.contribution", "fedinspect.inspection", "fedinspect.simulation"],
+    "fedinspect/federation": [
+        "fedinspect.contribution",
+        "fedinspect.inspection",
+        "fedinspect.simulation",
+    ],
     "fedinspect/contribution": ["flwr", "fedinspect.federation", *KERAS],
     "fedinspect/inspection": ["flwr", "fedinspect.federation", "fedinspect.contribution"],
-    "fedinspect/report": ["flwr", "fedinspect.simulation", "fedinspect.contribution", "fedinspect.inspection", *KERAS],
+    "fedinspect/report": [
+        "flwr",
+        "fedinspect.simulation",
+        "fedinspect.contribution",
+        "fedinspect.inspection",
+        *KERAS,
+    ],
     "strategies": ["fedinspect.clients", *KERAS],
     "clients": ["fedinspect.strategies"],
 }
@@ -34,7 +44,11 @@ def imported(folder):
 def test_imports_keep_to_the_layout(folder):
     found = list(imported(folder))
     assert found
-    assert [pair for pair in found if pair[1].startswith(tuple(f"{name}." for name in FORBIDDEN[folder]))] == []
+    assert [
+        pair
+        for pair in found
+        if pair[1].startswith(tuple(f"{name}." for name in FORBIDDEN[folder]))
+    ] == []
 
 
 def test_experiments_use_no_private_names():

@@ -1,4 +1,4 @@
-"""Inspecting SIZE candidates with three shadows; for the peer, `transformers` tokenises, trains and predicts."""
+"""Inspecting SIZE candidates with three shadows. The peer's BERT comes from transformers."""
 
 import tempfile
 import time

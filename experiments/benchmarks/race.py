@@ -72,7 +72,8 @@ def race(description: str | None, contenders: dict[str, Contender], size: int) -
         median = statistics.median(seconds)
         first = first or median
         print(
-            f"{name}: {median:.4g} s ({min(seconds):.4g} to {max(seconds):.4g}), {median / first:.2f}x, {found[-1]}"
+            f"{name}: {median:.4g} s ({min(seconds):.4g} to {max(seconds):.4g}), "
+            f"{median / first:.2f}x, {found[-1]}"
         )
 
 

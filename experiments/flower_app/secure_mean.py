@@ -24,4 +24,6 @@ def main(grid: Grid, context: Context) -> None:
     strategy = SecureAggregation(FedAvg(fraction_evaluate=0.0), keep_uploads=True)
     result = strategy.start(grid, ArrayRecord([np.zeros(10)]), num_rounds=1)
     products = strategy.project(np.ones((1, 10))).values.values()
-    print("mean", result.arrays["0"].numpy()[0], "products", sorted(round(p.item()) for p in products))
+    print(
+        "mean", result.arrays["0"].numpy()[0], "products", sorted(round(p.item()) for p in products)
+    )

@@ -33,7 +33,7 @@ def judge(values: Array, margins: Array, exposure: Array) -> list[str]:
         rates = np.abs(values) / exposure
     known = np.isfinite(rates)
     trifle = _IDLE_SHARE * (np.median(rates[known]) if known.any() else 0) * exposure
-    return np.select(  # type: ignore[no-any-return]
+    return np.select(
         [
             ~known,
             np.abs(values) + margins <= trifle,

@@ -13,7 +13,7 @@ FEWEST_CLIENTS = FOLDS * SMALLEST_FOLD
 PEER_POWER = 0.5
 """Peers differentiate the mean of `p ** PEER_POWER`, with p the probability of their label.
 
-Log loss (power 0) is swayed by wrong labels, and the probability itself sees less of noisy features.
+Log loss (power 0) is swayed by wrong labels, and power 1 sees less of noisy features.
 """
 
 

@@ -99,11 +99,9 @@ def read_features(
             features[name] = numeric[name].numbers(sheet, decimal)
         else:
             features[name] = written[name].categories(sheet, forced=name in forced)
-        if name not in written or name in numeric:
-            if (huge := features[name].abs() > np.finfo(np.float32).max).any():
-                raise sheet.error(
-                    sheet.column(name), huge, "{} is too large. Leave the cell empty."
-                )
+    for name in (*typed, *numeric):
+        if (huge := features[name].abs() > np.finfo(np.float32).max).any():
+            raise sheet.error(sheet.column(name), huge, "{} is too large. Leave the cell empty.")
     return pd.DataFrame(features).reset_index(drop=True)
 
 
@@ -158,6 +156,9 @@ def _decimal_mark(sheet: Sheet, columns: list[_Written]) -> str:
     if not points and not commas:
         for cells in columns:
             if (unclear := cells.values.str.contains(",") & cells.fits[","]).any():
-                problem = "the comma in {} may mark decimals or thousands. Set data.decimal to ',' or '.'."
+                problem = (
+                    "the comma in {} may mark decimals or thousands. "
+                    "Set data.decimal to ',' or '.'."
+                )
                 raise sheet.error(cells.column, cells.by_row(unclear), problem)
     return "," if commas > points else "."

@@ -130,7 +130,7 @@ def _records(
             problem = (
                 f"a cell is longer than the limit of {MOST_TEXT_CHARACTERS:,} characters"
                 if "field limit" in str(error)
-                else 'a quote is out of place. Put the cell in quotes, and double ("") those inside it'
+                else 'a quote is out of place. Quote the cell, and double ("") the quotes inside it'
             )
             raise InputError(f"{path}, line {line}: {problem}.") from error
 
@@ -157,7 +157,8 @@ def _frame(path: Path, header: list[str], records: Iterator[Record]) -> pd.DataF
 
 
 def _read_json_lines(path: Path, encoding: str) -> Sheet:
-    pieces, spellings = [], {}
+    pieces = []
+    spellings: dict[str, str] = {}
     with _open(path, encoding) as file:
         lines = enumerate(file, 1)
         while piece := list(islice(lines, _ROWS_AT_ONCE)):

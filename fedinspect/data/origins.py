@@ -52,7 +52,7 @@ def split_origins(
             f"{len(pool)}. Lower inspection.origins or inspection.shown."
         )
     # Shadows need origins too: smaller ones if there are enough, or else half of the spare ones.
-    smaller = np.count_nonzero((sizes >= max(2, min_rows // 2)) & (sizes < min_rows))
+    smaller = int(((sizes >= max(2, min_rows // 2)) & (sizes < min_rows)).sum())
     calibration = min(_CALIBRATION_WANTED, spare, max(_FEWEST_SPARE, (spare + smaller) // 2))
 
     order = random.permutation(len(codes))

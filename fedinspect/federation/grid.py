@@ -156,7 +156,7 @@ def _deliver(
 
 def _own_copy(record: ArrayRecord | ConfigRecord | MetricRecord) -> Any:
     """Strategies put one record in every message, and a client may change what it gets."""
-    own = type(record)()
+    own: Any = type(record)()
     for key, value in record.items():
         own[key] = copy.copy(value)
     return own

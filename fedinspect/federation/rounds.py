@@ -32,7 +32,7 @@ def play_round(
         # Some strategies empty the record that they are given.
         messages = list(strategy.configure_train(number, arrays.copy(), ConfigRecord(), grid))
     replies = list(grid.send_and_receive(messages))
-    answered = {
+    answered: dict[int, Any] = {
         reply.metadata.src_node_id: next(iter(reply.content.metric_records.values()), {})
         for reply in replies
         if reply.has_content()

@@ -61,7 +61,9 @@ class Case:
         share = self.findings["membership"]["share"].interval
         if share is None or not self.found.any():
             return draws
-        return replace(draws, with_missed=measure((self.found | self.likeliest(share[1]))[None] * 1.0)[0])
+        return replace(
+            draws, with_missed=measure((self.found | self.likeliest(share[1]))[None] * 1.0)[0]
+        )
 
     @cached_property
     def target(self) -> Subject:

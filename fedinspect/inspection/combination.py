@@ -85,7 +85,7 @@ class Combination:
         return np.sum([self.weights[name] * values for name, values in columns.items()], axis=0)
 
     def _on_shadows(self, trials: Sequence[Trial]) -> list[tuple[int, Columns, Array]]:
-        """(size, scores, membership) for each shadow and size. Nothing scores what it learned on."""
+        """(size, scores, membership) for each shadow and size. None scores what it learned on."""
         count, sizes = len(trials[0].bags), self._sizes
         mixed = [Trial(t.subject, t.bags.cut(np.resize(sizes, count)), t.members) for t in trials]
         # Dealt out by the first shadows' groups, so that each half has members of each.

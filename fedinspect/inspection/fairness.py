@@ -132,7 +132,7 @@ def _attribute(config: AuditConfig, table: Table) -> tuple[str, Callable[[Table]
         test = re.compile(
             rf"(?<!\w)(?:{'|'.join(map(re.escape, words))})(?!\w)", re.IGNORECASE
         ).search
-    return name, lambda rows: np.array([bool(test(text)) for text in rows.texts], bool)  # type: ignore[union-attr]
+    return name, lambda rows: np.array([bool(test(text)) for text in np.asarray(rows.texts)], bool)
 
 
 def _positive_label(config: AuditConfig, table: Table) -> str:

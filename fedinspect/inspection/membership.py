@@ -1,7 +1,9 @@
 """Which candidate origins the model was trained on."""
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
@@ -18,7 +20,7 @@ from fedinspect.inspection.combination import Combination, Ranking
 from fedinspect.inspection.shadows import FEWEST_SHADOW_ORIGINS, train_shadows
 from fedinspect.inspection.subject import Subject, Trial
 from fedinspect.inspection.truth import measured
-from fedinspect.result import Estimate
+from fedinspect.result import Estimate, Verdict
 from fedinspect.seeds import generator
 
 
@@ -31,85 +33,83 @@ class MembershipInspector:
                 evidence.check(config)
 
     def inspect(self, case: Case) -> dict[str, Any]:
-        config, count = case.config, len(case.names)
-        limits = reliability.Reliability()
+        config, limits = case.config, reliability.Reliability()
         reliability.check_proxies(case, limits)
-        ranking, details = Ranking(np.zeros(count), np.ones(count), {}), {}
-        controls = {"bag size": np.bincount(pd.factorize(case.tables.candidates.origins)[0])}
-        cleared, tokens = np.zeros(count, bool), {}
-        if len(case.plan.shadow) < FEWEST_SHADOW_ORIGINS or len(case.plan.calibration) < 2:
-            limits.blind.append(
-                f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
-            )
-        else:
-            evidence = _load_evidence(config)
-            trials = _train_and_prepare(case, evidence)
-            combination = Combination(evidence, trials, case.plan.sizes)
-            ranking = combination.rank(case.target, case.candidates, case.calibration)
-            unrelated = combination.rank(
-                trials[0].subject, case.candidates, case.calibration, every=False
-            )
-            unseeing = [
-                why for kind in _having(evidence, "blind") if (why := kind.blind(case.target))
-            ]
-            members_p = combination.members_p(int(np.median(case.plan.sizes)))
-            shadow_rows = len(trials[0].subject.trained_on)
-            reliability.check_power(
-                case, unseeing, members_p, ranking.p_values, shadow_rows, limits
-            )
-            reliability.check_control(case, unrelated.p_values, limits)
-            details = {
-                "evidence_weights": combination.weights,
-                "estimated_training_rows": case.target.usage.rows or None,
-            }
-            if not limits.blind:
-                details |= _power_and_share(case, ranking.p_values, members_p, limits.shadows_match)
-                for size in np.unique(case.plan.sizes) if limits.shadows_match else ():
-                    level = verdicts.clearing_level(combination.members_p(size), config.rate)
-                    cleared |= (case.plan.sizes == size) & (ranking.p_values > level)
-            if config.show_tokens and (explaining := _having(evidence, "explain")):
-                texts = zip(
-                    *(kind.explain(case.target, case.candidates) for kind in explaining),
-                    strict=True,
-                )
-                tokens = {"tokens": ["; ".join(filter(None, parts)) for parts in texts]}
-            if case.members is not None:
-                untrained = _untrained(case)
-                controls["unrelated model"] = unrelated.scores
-                controls["untrained model"] = combination.rank(
-                    untrained, case.candidates, case.calibration, every=False
-                ).scores
-
+        seen = _examine(case, limits)
+        ranking, rows = seen.ranking, np.bincount(pd.factorize(case.tables.candidates.origins)[0])
         called = verdicts.called_members(ranking.p_values, config.rate, config.false_discoveries)
         called &= not limits.blind
-        verdict = np.select([called, cleared], ["member", "non-member"], "undecided")
-        truth = {}
+        verdict = np.select([called, seen.cleared], ["member", "non-member"], "undecided")
         if case.members is not None:
-            controls["random guess"] = generator(case.seed, "guess").random(count)
-            details |= measured(case.members, called, ranking.scores, ranking.evidence, controls)
-            truth = {"member": case.members}
+            guess = generator(case.seed, "guess").random(len(rows))
+            controls = {"bag size": rows, **seen.controls, "random guess": guess}
+            seen.details |= measured(
+                case.members, called, ranking.scores, ranking.evidence, controls
+            )
+            seen.columns["member"] = case.members
         return {
             "rate": config.rate,
             "false_discoveries": config.false_discoveries,
             "blind": limits.blind,
             "cautions": limits.cautions,
-            "counts": {
-                kind: int((verdict == kind).sum()) for kind in ("member", "non-member", "undecided")
-            },
+            "counts": {kind: int((verdict == kind).sum()) for kind in get_args(Verdict)},
             "calibration_origins": len(case.plan.calibration),
             "share": Estimate(value=None),
-            **details,
+            **seen.details,
             "origins": {
                 "score": ranking.scores,
                 "p_value": ranking.p_values,
                 "verdict": verdict,
-                "rows": controls["bag size"],
+                "rows": rows,
                 "rows_used": case.plan.sizes,
                 **{f"evidence_{name}": values for name, values in ranking.evidence.items()},
-                **tokens,
-                **truth,
+                **seen.columns,
             },
         }
+
+
+@dataclass
+class _Examination:
+    ranking: Ranking
+    cleared: Array
+    """Which candidates bear too few traces to be members like the shadows'."""
+    details: dict[str, Any] = field(default_factory=dict)
+    columns: dict[str, Any] = field(default_factory=dict)
+    controls: dict[str, Array] = field(default_factory=dict)
+
+
+def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
+    count, sizes = len(case.names), case.plan.sizes
+    seen = _Examination(Ranking(np.zeros(count), np.ones(count), {}), np.zeros(count, bool))
+    if len(case.plan.shadow) < FEWEST_SHADOW_ORIGINS or len(case.plan.calibration) < 2:
+        limits.blind.append(
+            f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
+        )
+        return seen
+    evidence = _load_evidence(case.config)
+    trials = _train_and_prepare(case, evidence)
+    combination = Combination(evidence, trials, sizes)
+    rank = partial(combination.rank, candidates=case.candidates, calibration=case.calibration)
+    seen.ranking, unrelated = rank(case.target), rank(trials[0].subject, every=False)
+    p, members_p = seen.ranking.p_values, combination.members_p(int(np.median(sizes)))
+
+    unseeing = [why for kind in _having(evidence, "blind") if (why := kind.blind(case.target))]
+    reliability.check_power(case, unseeing, members_p, p, len(trials[0].subject.trained_on), limits)
+    reliability.check_control(case, unrelated.p_values, limits)
+    seen.details["evidence_weights"] = combination.weights
+    seen.details["estimated_training_rows"] = case.target.usage.rows or None
+    if not limits.blind:
+        seen.details |= _power_and_share(case, p, members_p, limits.shadows_match)
+        for size in np.unique(sizes) if limits.shadows_match else ():
+            level = verdicts.clearing_level(combination.members_p(size), case.config.rate)
+            seen.cleared |= (sizes == size) & (p > level)
+    if case.config.show_tokens and (explaining := _having(evidence, "explain")):
+        texts = (kind.explain(case.target, case.candidates) for kind in explaining)
+        seen.columns["tokens"] = ["; ".join(filter(None, own)) for own in zip(*texts, strict=True)]
+    if case.members is not None:
+        seen.controls["unrelated model"] = unrelated.scores
+        seen.controls["untrained model"] = rank(_untrained(case), every=False).scores
+    return seen
 
 
 def _load_evidence(config: AuditConfig) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def _usual_base(model: Bert) -> str:
 
 
 def _classes_in_order(model: Bert, table: Table, max_tokens: int) -> list[str]:
-    """The name of each of the model's outputs: by its own names, by number, or by what it predicts."""
+    """A name for each output: by the model's own names, by number, or by what it predicts."""
     count = model.config.classes
     if len(table.classes) > count:
         raise InputError(

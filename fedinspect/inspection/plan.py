@@ -80,7 +80,7 @@ def make_plan(tables: AuditTables, rate: float, false_discoveries: bool, seed: i
     # A shadow origin should keep about as many rows to train on as it shows.
     typical = counts[rest[: _MOST_SHADOW_ORIGINS // 2]]
     shown = int(min(sizes.max(), max(1, np.median(typical) * 0.6))) if len(rest) else 1
-    usable = np.count_nonzero(counts[rest] >= shown + max(1, shown // 3))
+    usable = int((counts[rest] >= shown + max(1, shown // 3)).sum())
     shadow, others = np.split(rest, [min(usable, _MOST_SHADOW_ORIGINS)])
     filler = [proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in np.sort(others)]
     return Plan(

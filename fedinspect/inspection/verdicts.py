@@ -28,7 +28,9 @@ def normal_scores(scores: Array, calibration: Array) -> Array:
     scores, calibration = (_standardised(values, calibration) for values in (scores, calibration))
     knots, counts = np.unique(calibration, return_counts=True)
     levels = ndtri((np.cumsum(counts) - (counts - 1) / 2) / (len(calibration) + 1))
-    if len(knots) > 4:  # the calibration's own extremes lie in the tails too, as a candidate's would
+    if (
+        len(knots) > 4
+    ):  # the calibration's own extremes lie in the tails too, as a candidate's would
         knots, levels = knots[1:-1], levels[1:-1]
     beyond = scores - np.clip(scores, knots[0], knots[-1])
     return np.interp(scores, knots, levels) + np.sign(beyond) * np.log1p(np.abs(beyond))
@@ -44,7 +46,7 @@ def called_members(p: Array, rate: float, false_discoveries: bool) -> Array:
 
 
 def clearing_level(members_p: Array, rate: float) -> float:
-    """The p-value above which at most `rate` of the shadows' members lie; inf if that says little."""
+    """The p-value that at most `rate` of the shadows' members exceed; inf if that says little."""
     allowed = int(rate * (len(members_p) + 1))
     if allowed < 1:
         return np.inf

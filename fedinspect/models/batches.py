@@ -17,9 +17,9 @@ _GPU_FACTOR = 16
 
 
 class Pass(NamedTuple):
-    """One evaluation call. `x` may end in repeats of its first rows, beyond `len(index)`."""
+    """One evaluation call. `x` may end in repeats of its first rows, beyond `len(rows)`."""
 
-    index: Array
+    rows: Array
     x: Array
 
 
@@ -29,9 +29,8 @@ def epoch(count: int, lengths: Array | None, size: int, random: np.random.Genera
     if lengths is not None:
         pools = np.arange(count) // (size * _BATCHES_SORTED_TOGETHER)
         order = order[np.lexsort((-lengths[order], pools))]
-    batches = np.full(-(-count // size) * size, -1)
-    batches[:count] = order
-    batches = batches.reshape(-1, size)
+    batches = np.full((-(-count // size), size), -1)
+    batches.ravel()[:count] = order
     return batches if lengths is None else random.permutation(batches)
 
 

@@ -64,7 +64,7 @@ __all__ = ["HAS_GPU", "STATIC_SHAPES", "Tensor", "keras", "ops"]
 def compiled(function: Callable[..., Any], signature: Signature) -> Callable[..., Any]:
     """Compile a pure function, which may then be called from several threads."""
     if ON_JAX:
-        return jax.jit(function)  # type: ignore[no-any-return,unused-ignore]
+        return jax.jit(function)
     specs = [tf.TensorSpec(shape, dtype) for shape, dtype in signature]
     traced = tf.function(function, specs, autograph=False, jit_compile=STATIC_SHAPES)
     concrete = cache(traced.get_concrete_function)

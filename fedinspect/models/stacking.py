@@ -22,7 +22,8 @@ def apply_stacked(
     # Stackable networks have neither dropout nor running statistics.
     if seeds is None:
         return ops.vectorized_map(lambda one: network.apply(one, x, None)[0], weights), weights
-    return ops.vectorized_map(lambda pair: network.apply(*pair, None)[0], (weights, x)), weights
+    logits = ops.vectorized_map(lambda own: network.apply(own[0], own[1], None)[0], (weights, x))
+    return logits, weights
 
 
 def stack_shape(network: Network) -> tuple[int | None, int | None]:

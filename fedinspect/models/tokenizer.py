@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -103,7 +103,7 @@ class Tokenizer:
         )
         ids, capitals, lengths = [], [], [np.zeros(0, int)]
         for group, encoding in zip(groups, encodings, strict=True):
-            owners = encoding.word_ids
+            owners = cast(list[int], encoding.word_ids)
             ids += encoding.ids
             capitals += [
                 group[w][at : at + 1].isupper()

@@ -71,12 +71,12 @@ def train_together(
         slots = plan[steps, :, :size]
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
-        batches = [part.x[:, :width][index], y[index], np.float32(slots >= 0), step_seeds[steps]]
+        present = (slots >= 0).astype(np.float32)
+        batches = [part.x[:, :width][index], y[index], present, step_seeds[steps].astype(np.int32)]
         if runtime.STATIC_SHAPES:
             batches = [np.resize(a, (_STATIC_STEPS_PER_CALL, *a.shape[1:])) for a in batches]
-        *arrays, batch_seeds = batches
-        bounds = np.int32([steps.start, len(slots)])
-        state = run(*state, *constants, *arrays, batch_seeds.astype(np.int32), bounds, settings)
+        bounds = np.array([steps.start, len(slots)], np.int32)
+        state = run(*state, *constants, *batches, bounds, settings)
 
     trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
     unused_decay = (1 - word_rate * recipe.weight_decay) ** len(plan)

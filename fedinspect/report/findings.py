@@ -44,7 +44,8 @@ def estimate(value: Estimate, form: str = ".3f") -> str:
         return "unknown"
     if value.interval is None:
         return f"{value.value:{form}}"
-    return f"{value.value:{form}} (95% interval {value.interval[0]:{form}} to {value.interval[1]:{form}})"
+    low, high = value.interval
+    return f"{value.value:{form}} (95% interval {low:{form}} to {high:{form}})"
 
 
 def _training(result: Result) -> Iterator[str]:
@@ -76,7 +77,8 @@ def _clients(result: Result) -> Iterator[str]:
     kind = "estimated" if score.estimated else "exact" if name == "shapley" else "the"
     yield (
         " ".join(f"{wording[key]}: {listed(names)}." for key, names in groups.items() if names)
-        + f" This is by {kind} {name} values, in this one run; another seed can reorder close clients."
+        + f" This is by {kind} {name} values, in this one run; "
+        "another seed can reorder close clients."
     )
     if name in ("i1i", "l1o"):
         yield f"Clients report their own {name}, so a dishonest one can choose it."
@@ -88,17 +90,18 @@ def _clients(result: Result) -> Iterator[str]:
     if unlike:
         yield f"Here {listed(unlike)} did not rank the clients as Shapley does."
     if incomplete := sum(map(bool, score.missing_rounds)):
-        yield f"For {incomplete:,} clients {name} is missing in some rounds, and their totals lack those."
+        yield f"For {incomplete:,} clients the totals lack some rounds, in which {name} is missing."
 
 
 def _events(result: Result) -> Iterator[str]:
     faults = {name: why for summary in result.rounds for name, why in summary.faults.items()}
     if faults:
-        yield f"Left out for a fault: {listed([f'{name} ({why})' for name, why in faults.items()])}."
+        named = [f"{name} ({why})" for name, why in faults.items()]
+        yield f"Left out for a fault: {listed(named)}."
     if pairs := sorted(
         {" and ".join(pair) for summary in result.rounds for pair in summary.disputes}
     ):
-        yield f"One of each pair lied about their common mask, so neither is scored: {listed(pairs)}."
+        yield f"One of each pair lied about their mask, so neither is scored: {listed(pairs)}."
 
 
 def _membership(inspection: Inspection) -> Iterator[str]:
@@ -123,7 +126,8 @@ def _membership(inspection: Inspection) -> Iterator[str]:
     if found.auc is not None and not found.blind:
         yield (
             f"Against the truth, {found.accuracy:.1%} of the verdicts are right (AUC "
-            f"{found.auc:.3f}), and {found.false_positive_rate:.1%} of non-members were called members."
+            f"{found.auc:.3f}), and {found.false_positive_rate:.1%} of non-members "
+            "were called members."
         )
 
 

@@ -15,14 +15,14 @@ from fedinspect.errors import InputError, printable, suggest
 from fedinspect.result import Result
 
 _COLOURS = ["#0b5fa5", "#d9730d", "#2a8a5b", "#b03a5b", "#7656a8", "#8a6d3b", "#3ba3b8", "#777777"]
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a name such as "$5 & $6" is text
     "svg.fonttype": "none",
     "svg.hashsalt": "fedinspect",
     "font.size": 9,
     "axes.spines.top": False,
     "axes.spines.right": False,
-    "axes.prop_cycle": mpl.cycler(color=_COLOURS),
+    "axes.prop_cycle": f"cycler(color={_COLOURS})",
     "legend.frameon": False,
 }
 _MOST_NAMED_CLIENTS = 12
@@ -153,8 +153,9 @@ def _by_round(result: Result) -> Chart:
 
 
 def _roc(result: Result) -> Chart:
-    assert result.inspection and result.inspection.membership.curve
+    assert result.inspection
     membership = result.inspection.membership
+    assert membership.curve
     chart, (axes,) = _chart(3.6, right=0.62)
     floor = min(0.01, 1 / len(result.inspection.origins))
     for at, (name, curve) in enumerate(
@@ -193,15 +194,13 @@ def _p_values(result: Result) -> Chart:
 def _spread(result: Result) -> Chart:
     assert result.inspection
     chart, panels = _chart(2.8, 2)
+    diversity, fairness = result.inspection.diversity, result.inspection.fairness
     measures = {
-        "similarity to other origins (higher is less diverse)": result.inspection.diversity,
-        "an origin's gap in label rates": result.inspection.fairness,
+        "similarity to other origins (higher is less diverse)": diversity.by_origin,
+        "an origin's gap in label rates": fairness.by_origin,
     }
     for axes, (label, measure) in zip(panels, measures.items(), strict=True):
-        sets = {
-            "members found": measure.by_origin.found,
-            "true training set": measure.by_origin.truth,
-        }
+        sets = {"members found": measure.found, "true training set": measure.truth}
         for name, values in sets.items():
             if values:
                 axes.ecdf(values, label=name, compress=True)

@@ -27,7 +27,9 @@ def inspect_simulation(
     pool: Pool,
     progress: Progress,
 ) -> Inspection:
-    assert isinstance(learner.network, BertNetwork) and split.origins and config.inspection
+    assert isinstance(learner.network, BertNetwork)
+    assert split.origins
+    assert config.inspection
     base, rows = learner.network.bert, split.origins
     table = replace(split.table.with_classes(learner.classes), skipped={})
     assert table.origins is not None

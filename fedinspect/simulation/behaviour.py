@@ -55,7 +55,7 @@ def with_noise(
     if vocabulary and max(features, default=0) > 1:
         raise InputError("For text, federation.feature_noise is a share of tokens, from 0 to 1.")
     x, y = (rows.x.copy() if features else rows.x), rows.y.copy()
-    for client in np.flatnonzero(features):
+    for client in np.flatnonzero(features).tolist():
         own, random = (
             slice(*starts[client : client + 2]),
             generator(config.seed, "features", client),
@@ -64,7 +64,7 @@ def with_noise(
             x[own] = corruption.noisy_tokens(x[own], features[client], vocabulary, random)
         else:
             x[own] = corruption.noisy_features(x[own], features[client], random)
-    for client in np.flatnonzero(labels):
+    for client in np.flatnonzero(labels).tolist():
         own, random = slice(*starts[client : client + 2]), generator(config.seed, "labels", client)
         y[own] = corruption.noisy_labels(y[own], labels[client], classes, random)
     return Rows(x, y)

@@ -50,7 +50,7 @@ class Bench:
         self._pool, self._shared = pool, pool.share(judge)
 
     def values_of_sums(self, start: Array, changes: Array) -> Callable[[Array], Array]:
-        """A function from rows of coefficients to the values of `start + coefficients @ changes`."""
+        """A function from rows of coefficients to values of `start + coefficients @ changes`."""
         basis = self._pool.share((start, changes))
 
         def values(coefficients: Array) -> Array:

@@ -75,7 +75,8 @@ def plan_scores(
                 check_budget(clients, budget)
                 if clients * size > _MOST_UPDATE_VALUES:
                     raise InputError(
-                        f'{clients} updates of this model are too large for Shapley values. Use "path".'
+                        f"{clients} updates of this model are too large for Shapley values. "
+                        'Use "path".'
                     )
             if projection and metric is not metrics.negative_log_loss:
                 raise InputError(

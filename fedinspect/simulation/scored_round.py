@@ -89,7 +89,7 @@ class ScoredRound:
     @cached_property
     def _mean_change(self) -> Array:
         if self.secure is not None:
-            return self.secure.mean_update  # type: ignore[no-any-return]
+            return self.secure.mean_update
         pairs = zip(self.nodes, self.shares.tolist(), strict=True)
         return sum(share * self._change(node) for node, share in pairs)  # type: ignore[return-value]
 
@@ -107,7 +107,7 @@ class ScoredRound:
     @cached_property
     def _reports(self) -> dict[int, Any]:
         shares = dict(zip(self.nodes, self.shares.tolist(), strict=True))
-        return self._queries.reports(shares, self.plan.reports)  # type: ignore[no-any-return]
+        return self._queries.reports(shares, self.plan.reports)
 
     def _learn_from_clients(self, game: Game) -> None:
         """What clients truly found for their own coalitions needn't be evaluated again."""

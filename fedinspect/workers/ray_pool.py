@@ -25,7 +25,7 @@ class RayPool:
         resources = ray.cluster_resources()
         cpus, gpus = int(resources.get("CPU", 1)), int(resources.get("GPU", 0))
         self.size = max(1, workers or (min(cpus, gpus * _WORKERS_PER_GPU) if gpus else cpus))
-        self._task = ray.remote(
+        self._task: Any = ray.remote(
             num_cpus=1,
             num_gpus=1 / -(-self.size // gpus) if gpus else 0,
             max_retries=_RETRIES,

@@ -35,7 +35,11 @@ with tempfile.TemporaryDirectory() as scratch:
     fedinspect.run("config.toml", out="finished")
     with patch.object(Federation, "play", play_two), contextlib.suppress(KeyboardInterrupt):
         fedinspect.run("config.toml", out="stopped")
-    config = {"data": {"text": "text", "origin": "origin"}, "model": {"max_tokens": 32}, "inspection": {"origins": 10}}
+    config = {
+        "data": {"text": "text", "origin": "origin"},
+        "model": {"max_tokens": 32},
+        "inspection": {"origins": 10},
+    }
     save_tiny_bert(Path("tiny"))
     with patch.object(Path, "resolve", lambda path: path):  # no trace of this folder
         fedinspect.run(config, data=reviews()[:1200], model="./tiny", out="inspected")

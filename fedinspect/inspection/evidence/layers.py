@@ -115,7 +115,7 @@ class LayerOutputs:
         )
 
     def _concatenation(self, values: Array) -> Array:
-        """Past `_WIDEST` values it is folded, with fixed random signs, which keeps inner products."""
+        """Folded past `_WIDEST` values, with fixed random signs, which keeps inner products."""
         flat = np.pad(values.ravel(), (0, -values.size % self._width))
         if len(flat) > self._width:
             flat = flat * (
