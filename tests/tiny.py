@@ -34,8 +34,8 @@ def save_tiny_bert(folder, seed=0, head=False, **settings):
     size = BertConfig(len(vocabulary), 16, 2, 2, 32, positions=64)
     random, weights = np.random.default_rng(seed), {}
     for key, shape in size.shapes().items():
+        values = random.normal(key.endswith("gamma"), 0.1, shape).astype(np.float32)
         if head or not key.startswith("classifier"):
-            values = random.normal(key.endswith("gamma"), 0.1, shape).astype(np.float32)
             name = stored_name(key) if key.startswith("classifier") else f"bert.{stored_name(key)}"
             weights[name] = values.T.copy() if key.endswith("kernel") else values
     folder.mkdir(exist_ok=True)

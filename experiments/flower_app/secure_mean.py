@@ -9,7 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from fedinspect.clients import secure_mod
 from fedinspect.strategies import SecureAggregation
 
-client, server = ClientApp(mods=[secure_mod]), ServerApp()
+client = ClientApp(mods=[secure_mod])
+server = ServerApp()
 
 
 @client.train()

@@ -76,6 +76,7 @@ def two_nodes(bert):
     scratch = Path(tempfile.mkdtemp(prefix="fi-"))
     os.environ.update(private_environment(scratch))
     del os.environ["PYTHONPATH"]
+    del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]  # this network has only loopback anyway
     start = [
         str(Path(sys.executable).with_name("ray")),
         "start",
