@@ -34,7 +34,6 @@ class MembershipInspector:
 
     def inspect(self, case: Case) -> dict[str, Any]:
         config, limits = case.config, reliability.Reliability()
-        reliability.check_proxies(case, limits)
         seen = _examine(case, limits)
         ranking, rows = seen.ranking, np.bincount(pd.factorize(case.tables.candidates.origins)[0])
         called = verdicts.called_members(ranking.p_values, config.rate, config.false_discoveries)
@@ -82,12 +81,13 @@ def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
     count, sizes = len(case.names), case.plan.sizes
     seen = _Examination(Ranking(np.zeros(count), np.ones(count), {}), np.zeros(count, bool))
     if len(case.plan.shadow) < FEWEST_SHADOW_ORIGINS or len(case.plan.calibration) < 2:
+        reliability.check_proxies(case, limits)
         limits.blind.append(
             f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
         )
         return seen
     evidence = _load_evidence(case.config)
-    trials = _train_and_prepare(case, evidence)
+    trials = _train_and_prepare(case, evidence, limits)
     combination = Combination(evidence, trials, sizes)
     rank = partial(combination.rank, candidates=case.candidates, calibration=case.calibration)
     seen.ranking, unrelated = rank(case.target), rank(trials[0].subject, every=False)
@@ -119,11 +119,14 @@ def _load_evidence(config: AuditConfig) -> dict[str, Any]:
     }
 
 
-def _train_and_prepare(case: Case, evidence: dict[str, Any]) -> list[Trial]:
-    """Evidence prepares itself while the shadows train, which seldom fills every core."""
+def _train_and_prepare(
+    case: Case, evidence: dict[str, Any], limits: reliability.Reliability
+) -> list[Trial]:
+    """The work on texts is done while the shadows train, which seldom fills every core."""
 
     def prepare() -> None:
         with threadpool_limits(1, "openmp"):
+            reliability.check_proxies(case, limits)
             for kind in _having(evidence, "prepare"):
                 kind.prepare(case)
 

@@ -8,7 +8,7 @@ from fedinspect.models.bert_config import PADDING, WORDS, BertConfig
 from fedinspect.models.runtime import Tensor, dropout, ops
 
 ACTIVATIONS = {
-    "gelu": lambda x: x * (0.5 + 0.5 * ops.erf(x * math.sqrt(0.5))),
+    "gelu": lambda x: 0.5 * x * (1.0 + ops.erf(x * math.sqrt(0.5))),
     "gelu_tanh": lambda x: ops.gelu(x, approximate=True),
     "relu": ops.relu,
 }
@@ -118,7 +118,7 @@ class BertPass:
 
     def _dense(self, name: str, inputs: Tensor) -> Tensor:
         kernel, bias = self._weights[f"{name}.kernel"], self._weights[f"{name}.bias"]
-        return self._product(inputs, kernel) + bias
+        return ops.add(self._product(inputs, kernel), bias)  # unlike `+`, it is fused
 
     def _product(self, left: Tensor, right: Tensor) -> Tensor:
         product = ops.matmul(ops.cast(left, self._dtype), ops.cast(right, self._dtype))
