@@ -6,8 +6,9 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Error, Message, Message
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
+from fedinspect.arrays import Array
 from fedinspect.federation.protocol import ARRAYS, GRADIENT, SECURE, TRANSIENT, UPDATE, Stage
-from fedinspect.federation.records import only, to_flat, to_record, views
+from fedinspect.federation.records import filled_record, only, to_flat, to_record, views
 from fedinspect.secagg import fixed_point
 from fedinspect.secagg.participant import Participant, RefusedError
 
@@ -64,11 +65,14 @@ class SecureMod:
             return RecordDict({SECURE: ConfigRecord({"shares": shares})})
         if step["stage"] == Stage.UPLOAD:
             values = views(context.state.array_records[vector])[0]
-            words = fixed_point.encode(values, step["share"])
-            me.mask(words, step["shares"])
+
+            def mask(words: Array) -> None:
+                me.mask(fixed_point.encode(values, step["share"], words), step["shares"])
+
+            upload = filled_record(len(values), "uint64", mask)
             if not (self._keep_update and vector == UPDATE):
                 del context.state[vector]
-            return RecordDict({ARRAYS: to_record([words])})
+            return RecordDict({ARRAYS: upload})
         if step["stage"] == Stage.UNMASK:
             return RecordDict({SECURE: ConfigRecord({"shares": me.reveal(step["uploaded"])})})
         return RecordDict({ARRAYS: to_record([me.project(views(arrays_of(message))[0])])})

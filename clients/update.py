@@ -6,7 +6,7 @@ from flwr.clientapp.typing import ClientAppCallable
 
 from fedinspect.arrays import Array, Layout
 from fedinspect.federation.protocol import UPDATE
-from fedinspect.federation.records import only, to_record, view, views
+from fedinspect.federation.records import filled_record, only, view, views
 
 
 class BadUpdateError(Exception):
@@ -33,10 +33,13 @@ def checked(start: ArrayRecord, reply: Message) -> list[Array]:
 def keep_update(start: ArrayRecord, reply: Message, context: Context) -> None:
     trained = checked(start, reply)
     layout = Layout.of(trained)
-    update = np.empty(layout.size, np.result_type(np.float32, *trained))
-    for new, old, change in zip(trained, views(start), layout.split(update), strict=True):
-        np.subtract(new, old, out=change, dtype=update.dtype)
-    context.state[UPDATE] = to_record([update])
+
+    def subtract(update: Array) -> None:
+        for new, old, change in zip(trained, views(start), layout.split(update), strict=True):
+            np.subtract(new, old, out=change, dtype=update.dtype)
+
+    dtype = np.result_type(np.float32, *trained)
+    context.state[UPDATE] = filled_record(layout.size, dtype, subtract)
 
 
 def kept_update(context: Context) -> Array:

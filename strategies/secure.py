@@ -12,7 +12,7 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fedinspect.arrays import Array, Layout
 from fedinspect.federation.protocol import ARRAYS, EXAMPLES
-from fedinspect.federation.records import only, to_flat, views, wrap
+from fedinspect.federation.records import only, views, wrap
 from fedinspect.secagg.unmasking import Projection, RoundFailedError
 
 from .secure_sum import SecureSum
@@ -85,10 +85,10 @@ class SecureAggregation(Wrapper):
             return None, None
         self.failure = None
         self.mean_update = mean
-        mean = mean + to_flat(self._start, np.float64)
         arrays = ArrayRecord()
-        for key, old, new in zip(self._start, start, layout.split(mean), strict=True):
-            arrays[key] = wrap(new.astype(old.dtype) if old.dtype.kind == "f" else new)
+        for key, old, change in zip(self._start, start, layout.split(mean), strict=True):
+            new = np.empty_like(old if old.dtype.kind == "f" else change, order="C")
+            arrays[key] = wrap(np.add(old, change, out=new))
         return super().aggregate_train(server_round, self._as_replies(arrays))
 
     def project(self, directions: Array) -> Projection:

@@ -102,7 +102,9 @@ class SecureSum:
         self._uploads = uploads if self._keep_uploads else {}
         # Shares were dealt out before it was known who would upload.
         self._scale = planned / sum(weights[node] for node in uploads)
-        return self._unmasker.unmask(total) * self._scale
+        mean = self._unmasker.unmask(total)
+        mean *= self._scale
+        return mean
 
     def project(self, directions: Array) -> Projection:
         """Each client's share of the mean, projected on each row of `directions`. Once a round."""

@@ -1,7 +1,7 @@
 """NumPy arrays in and out of Flower's records, without parsing a header each time."""
 
 import io
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -42,6 +42,15 @@ def to_record(arrays: Iterable[Array], kind: type[FlowerArray] = FlowerArray) ->
     for at, values in enumerate(arrays):
         record[str(at)] = wrap(values, kind)
     return record
+
+
+def filled_record(size: int, dtype: Any, fill: Callable[[Array], object]) -> ArrayRecord:
+    """A record of one vector, which `fill` writes straight into the record's own bytes."""
+    header, name = _header(np.dtype(dtype), (size,))
+    buffer = io.BytesIO(bytes(len(header) + size * np.dtype(dtype).itemsize))
+    buffer.write(header)
+    fill(np.frombuffer(buffer.getbuffer(), dtype, offset=len(header)))
+    return ArrayRecord({"0": FlowerArray(name, (size,), _NUMPY, buffer.getvalue())})
 
 
 def views(record: ArrayRecord) -> list[Array]:

@@ -18,9 +18,10 @@ class NotRepresentableError(ValueError):
     """The vector can't be encoded without changing it."""
 
 
-def encode(values: Array, share: float = 1.0) -> Array:
-    """Words for `share` times `values`."""
-    units = np.multiply(values, share / UNIT, dtype=np.float64)
+def encode(values: Array, share: float = 1.0, out: Array | None = None) -> Array:
+    """Words for `share` times `values`, written into `out` if that is given."""
+    room = None if out is None else out.view(np.float64)
+    units = np.multiply(values, share / UNIT, out=room, dtype=np.float64)
     length = _length(units) * UNIT
     if not np.isfinite(length):
         raise NotRepresentableError("its update holds NaN or infinite values")

@@ -69,7 +69,10 @@ class Unmasker:
         apply_masks(total, [mask for node in self._uploaded for mask in self._known_masks(node)])
         values = fixed_point.decode(total)
         # A mask that didn't cancel leaves numbers of about 2**63 units.
-        if np.abs(values).max(initial=0) > len(self._uploaded) * fixed_point.LONGEST_UPLOAD:
+        if (
+            max(values.max(initial=0), -values.min(initial=0))
+            > len(self._uploaded) * fixed_point.LONGEST_UPLOAD
+        ):
             raise RoundFailedError("the masks don't cancel: a client broke the protocol")
         return values
 
