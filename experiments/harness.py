@@ -1,8 +1,10 @@
 """What the experiment scripts share: their command line, and a table over seeds."""
 
 import argparse
+import json
 import multiprocessing
 import os
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -27,7 +29,7 @@ def arguments(
     parser.add_argument(
         "--first-seed", type=int, default=1, help="100 and up were used in development"
     )
-    parser.add_argument("--jobs", type=int, default=1, help="processes, for a GPU or many cores")
+    parser.add_argument("--jobs", type=int, default=1, help="processes, which keep more cores busy")
     given = parser.parse_args()
     if unknown := set(given.cases) - cases.keys():
         parser.error(f"unknown case {unknown.pop()}")
@@ -38,7 +40,7 @@ def arguments(
 def over_seeds(
     cases: Mapping[str, Experiment], given: argparse.Namespace
 ) -> Iterator[tuple[str, pd.DataFrame]]:
-    """Each case's measures, a seed to a row."""
+    """Each case's measures, a seed to a row. Each row also goes to stderr as it comes."""
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     if given.jobs > 1:
         os.environ["OMP_NUM_THREADS"] = "1"
@@ -47,7 +49,14 @@ def over_seeds(
             name: [pool.submit(cases[name], seed, given) for seed in seeds] for name in given.cases
         }
         for name, runs in pending.items():
-            yield name, pd.DataFrame([run.result() for run in runs], seeds, dtype=float)
+            rows = []
+            for seed, run in zip(seeds, runs, strict=True):
+                rows.append(run.result())
+                print(
+                    json.dumps({"case": name, "seed": seed, **rows[-1]}, default=float),
+                    file=sys.stderr,
+                )
+            yield name, pd.DataFrame(rows, seeds, dtype=float)
 
 
 def main(description: str | None, cases: Mapping[str, Experiment], seeds: int) -> None:

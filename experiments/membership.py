@@ -1,4 +1,4 @@
-"""How well inspection does on IMDb: on federations, on a vendor's models and on skewed sets."""
+"""How well inspection does on IMDb: on a vendor's models, and on training sets skewed on purpose."""
 
 import tempfile
 from argparse import Namespace
@@ -50,19 +50,6 @@ def measures(result: fedinspect.Result) -> Measures:
             estimate.interval[0] <= estimate.truth <= estimate.interval[1] if known else None
         )
     return table
-
-
-def federated(origins: int, seed: int, given: Namespace) -> Measures:
-    settings = {
-        "seed": seed,
-        "data.path": given.imdb,
-        "inspection.origins": origins,
-        "contribution": None,
-    }
-    result = fedinspect.run(
-        Path(__file__).with_name("imdb.toml"), settings=settings, progress=False
-    )
-    return {"task accuracy": result.rounds[-1].accuracy, **measures(result)}
 
 
 class Draw:
@@ -146,8 +133,6 @@ def skewed(kind: str, seed: int, given: Namespace) -> Measures:
 
 
 CASES = {
-    "federated-102": partial(federated, 102),
-    "federated-374": partial(federated, 374),
     "vendor": vendor,
     "unfair": partial(skewed, "unfair"),
     "narrow": partial(skewed, "narrow"),

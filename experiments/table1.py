@@ -1,4 +1,4 @@
-"""Table I of Xu, Xu and Chen, their comparison of featurisers, and their Assumptions 2 and 3."""
+"""Our method beside Xu, Xu and Chen's: their Table I, featurisers, and Assumptions 2 and 3."""
 
 from argparse import Namespace
 from functools import partial
@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from harness import Measures, arguments, over_seeds
+from membership import measures
 from scipy.stats import ks_2samp, spearmanr
 
 import fedinspect
@@ -49,7 +50,9 @@ class Paper:
         for layer, featuriser in variants:
             method = LayerOutputs(LayerOptions(layer=layer, featuriser=featuriser))
             method.prepare(case)
-            method.fit(trials)
+            # Every token's state is dear, so those two layers learn from 300 origins a shadow.
+            most = 300 if layer in ("ee", "es") else np.inf
+            method.fit([trial[np.arange(len(trial.bags)) < most] for trial in trials])
             verdicts[f"{layer.upper()} {featuriser}"] = (
                 method.score(case.target, case.candidates) > 0
             )
@@ -90,13 +93,11 @@ def ks(one: np.ndarray, other: np.ndarray) -> float:
 def one_run(origins: int, seed: int, given: Namespace) -> Measures:
     settings = {"seed": seed, "data.path": given.imdb, "contribution": None}
     settings |= {"inspection.origins": origins, "inspection.inspectors": [Paper]}
-    found = fedinspect.run(
+    result = fedinspect.run(
         Path(__file__).with_name("imdb.toml"), settings=settings, progress=False
-    ).inspection
-    controls = {
-        f"control, {name}: AUC": curve.auc for name, curve in found.membership.controls.items()
-    }
-    return found.plugins["Paper"] | controls
+    )
+    own = {"task accuracy": result.rounds[-1].accuracy, **measures(result)}
+    return result.inspection.plugins["Paper"] | own
 
 
 if __name__ == "__main__":
