@@ -1,4 +1,4 @@
-"""How well inspection does on IMDb: on a vendor's models, and on training sets skewed on purpose."""
+"""How well inspection does on IMDb: on a vendor's models, and on skewed training sets."""
 
 import tempfile
 from argparse import Namespace

@@ -103,6 +103,19 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, texts, sepa
     )
 
 
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ("Total,1306,1.25,,no", "line 5, column 'site'.*row of totals"),
+        ("8,50,1,pill,No.", "line 5, column 'label'.*nearly another label"),
+        ("8,50,1,pill,\uff4e\uff4f", "line 5, column 'label'.*nearly another label"),
+    ],
+)
+def test_totals_and_a_misspelt_label_do_not_pass_for_data(tmp_path, row, cause):
+    with pytest.raises(InputError, match=cause):
+        load(tmp_path, NUMBERS + row, client="site")
+
+
 def test_what_is_left_out_is_counted(tmp_path):
     table = load(tmp_path, "Title\n" + NUMBERS + "\n,,,,\n", client="site")
     assert table.skipped == {"empty rows": 2, "lines above the header": 1}

@@ -14,6 +14,7 @@ from fedinspect.limits import MOST_CATEGORIES, MOST_CLASSES, MOST_TEXT_CHARACTER
 _NO_LABEL = ["", "?", "nan", "n/a", "#n/a", "null"]
 _NO_NUMBER = [*_NO_LABEL, "na", "none", "-", "\u2013", "\u2014", ".", "n.a."]
 _GROUPING = " '\u00a0\u202f\u2019"
+_TOTAL = r"((grand )?totals?|sum):?"
 _NUMBER_LIKE = r"[^\w]{0,3}\d[\d.,\s]*\s?[^\w]{0,2}"
 
 
@@ -28,6 +29,16 @@ _NUMBER = {mark: _number_pattern(mark) for mark in ".,"}
 
 def _folded(column: pd.Series) -> pd.Series:
     return as_text(column).str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.lower()
+
+
+def refuse_totals(sheet: Sheet) -> None:
+    """A spreadsheet's last row of sums would pass for data."""
+    for name, cell in sheet.cells.iloc[-1].items():
+        if isinstance(cell, str) and re.fullmatch(_TOTAL, cell.strip(), re.IGNORECASE):
+            column = sheet.cells[name]
+            if (same := column == cell).sum() == 1:
+                problem = "{} looks like a row of totals. Remove it, or move it up if it is data."
+                raise sheet.error(column, same, problem)
 
 
 def read_labels(sheet: Sheet, name: str) -> pd.Series:
@@ -46,6 +57,11 @@ def read_labels(sheet: Sheet, name: str) -> pd.Series:
         refuse(numbers.isna(), "{} is not a number, as the other labels are. Correct the row.")
         names = as_text(numbers.astype(float))
     refuse(names == _folded(pd.Series([column.name]))[0], "{} repeats the header. Remove the row.")
+    bare = names.str.normalize("NFKC").str.rstrip(".")
+    refuse(
+        (bare != names) & bare.isin(names),
+        "{} is nearly another label. Spell the two alike, or plainly apart.",
+    )
     count = names.nunique()
     if count > MOST_CLASSES or count > max(20, len(column) / 3):
         raise InputError(

@@ -71,6 +71,7 @@ def wanted_columns(config: DataConfig) -> list[str]:
 
 def table_from_sheet(sheet: Sheet, config: DataConfig, group: str | None = None) -> Table:
     """`group` names the sensitive attribute's column."""
+    cells.refuse_totals(sheet)
     names = cells.read_labels(sheet, config.label)
     classes = cells.sorted_classes(set(names.unique()))
     features = None
