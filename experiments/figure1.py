@@ -28,11 +28,12 @@ for row, (reading, scores) in zip(figure.subfigures(len(readings)), readings.ite
         centred = np.array(values) - np.mean(values, axis=1, keepdims=True)
         margin = 2.045 * centred.std(axis=0, ddof=1) / np.sqrt(len(centred))
         axes.bar(["0.1", "0.3", "0.5"], centred.mean(axis=0), yerr=margin, capsize=3)
-        axes.set_xlabel(f"{name}, by noise")
+        axes.set_xlabel(name)
         pairs = zip(values, scores["shapley"], strict=True)
         correlations[reading, name] = pd.Series(
             [rank_correlation(*pair) for pair in pairs], dtype=float
         ).mean()
+figure.supxlabel("each client's noise")
 figure.savefig(sys.argv[1] if len(sys.argv) > 1 else "figure1.png", dpi=80)
 print("Mean rank correlation with Shapley")
 print(pd.Series(correlations).unstack().round(2).to_string())

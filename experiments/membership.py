@@ -40,6 +40,7 @@ def measures(result: fedinspect.Result) -> Measures:
         "similarity of rows": found.diversity.similarity,
         "similarity of origins": found.diversity.inter_origin_similarity,
         "similarity within origins": found.diversity.intra_origin_similarity,
+        "overlap": found.diversity.vocabulary_overlap,
         "effective origins": found.diversity.effective_origins,
         "gap": found.fairness.gap,
         "parity ratio": found.fairness.parity_ratio,

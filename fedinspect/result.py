@@ -159,6 +159,9 @@ class Diversity(Record):
     effective_origins: Estimate
     reference_similarity: Estimate
     """`inter_origin_similarity` of the proxies: what an ordinary sample looks like."""
+    vocabulary_overlap: Estimate
+    """The mean cosine of two origins' sets of words, where rare words count most."""
+    reference_overlap: Estimate
     finding: Literal["narrower", "wider", "ordinary", "unknown"]
     by_origin: Distribution
 

@@ -14,6 +14,7 @@ from fedinspect.inspection import fairness, truth, verdicts
 from fedinspect.inspection.evidence.layers import histogram, statistics
 from fedinspect.inspection.intervals import Draws
 from fedinspect.inspection.similarity import Similarities
+from fedinspect.inspection.words import WordVectors
 
 
 def test_p_values_by_hand_with_ties_against_membership():
@@ -44,6 +45,14 @@ def test_the_list_rule_is_benjamini_and_hochbergs():
 def test_normal_scores_keep_the_order(calibration, scores):
     normal = verdicts.normal_scores(np.sort(scores) * 1.0, np.array(calibration, float))
     assert (np.diff(normal) > 0).all()
+
+
+def test_a_vocabulary_has_each_word_once_and_favours_the_rare():
+    words = WordVectors(np.array(["film"] * 50, object))
+    vectors = words(np.array(["film zombie", "film", "film"], object))
+    both, one = words.vocabularies(vectors, [np.array([0, 1]), np.array([2])])
+    assert sorted(both.data) == pytest.approx(np.log([2 + 50 / 50, 2 + 50 / 5]) ** 3)
+    assert one.data == pytest.approx([np.log(3) ** 3])
 
 
 def test_non_member_needs_power():

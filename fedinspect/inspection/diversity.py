@@ -3,10 +3,11 @@
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.intervals import Draws, distribution, known
+from fedinspect.inspection.intervals import Draws, Measure, distribution, known
 from fedinspect.inspection.similarity import Similarities
 from fedinspect.result import Estimate
 from fedinspect.seeds import generator
@@ -20,12 +21,13 @@ class DiversityInspector:
         # Similarity between origins grows with their bags, so only equal bags are compared.
         size = case.common_size
         full = case.plan.sizes >= size
-        shown = Similarities(case.candidate_words, [rows[:size] for rows in case.plan.candidates])
+        bags = [rows[:size] for rows in case.plan.candidates]
+        shown = Similarities(case.candidate_words, bags)
         proxies = Similarities(case.calibration_words, case.calibration_bags(size))
         found, everyone = case.found & full, np.ones(len(case.plan.calibration), bool)
 
         truth: dict[str, Any] = dict.fromkeys(
-            ("of_rows", "of_origins", "within", "vendi", "by_origin")
+            ("of_rows", "of_origins", "within", "overlap", "vendi", "by_origin")
         )
         if case.tables.truth is not None:
             assert case.tables.truth.texts is not None
@@ -37,24 +39,30 @@ class DiversityInspector:
                 "of_rows": whole.of_rows(np.ones((1, len(case.true_bags))))[0],
                 "of_origins": equal.of_origins(all_cut[None] * 1.0)[0],
                 "within": equal.within(all_cut[None] * 1.0)[0],
+                "overlap": _overlap(case, vectors, cut)(all_cut[None] * 1.0)[0],
                 "vendi": equal.vendi(all_cut),
                 "by_origin": equal.by_origin(all_cut),
             }
 
-        def draws(name: str) -> Draws:
-            measure = getattr(shown, name)
+        def draws(measure: Measure) -> Draws:
             return case.draws(lambda weights: measure(weights * full), random)
 
-        between, reference = draws("of_origins"), Draws.of(proxies.of_origins, everyone, 0, random)
+        between = draws(shown.of_origins)
+        reference = Draws.of(proxies.of_origins, everyone, 0, random)
+        overlap = draws(_overlap(case, case.candidate_words, bags))
+        of_proxies = _overlap(case, case.calibration_words, case.calibration_bags(size))
+        usual_overlap = Draws.of(of_proxies, everyone, 0, random)
         similarity = np.full(len(full), np.nan)
         similarity[full] = shown.by_origin(full)
         return {
-            "similarity": draws("of_rows").estimate(truth["of_rows"], (0, 1)),
+            "similarity": draws(shown.of_rows).estimate(truth["of_rows"], (0, 1)),
             "inter_origin_similarity": between.estimate(truth["of_origins"], (0, 1)),
-            "intra_origin_similarity": draws("within").estimate(truth["within"], (0, 1)),
+            "intra_origin_similarity": draws(shown.within).estimate(truth["within"], (0, 1)),
             "effective_origins": _effective_origins(case, shown, full, truth["vendi"]),
             "reference_similarity": reference.estimate(bounds=(0, 1)),
-            "finding": _FINDINGS[between.side_of(reference)],
+            "vocabulary_overlap": overlap.estimate(truth["overlap"], (0, 1)),
+            "reference_overlap": usual_overlap.estimate(bounds=(0, 1)),
+            "finding": _FINDINGS[overlap.side_of(usual_overlap) or between.side_of(reference)],
             "by_origin": distribution(
                 lambda chosen: shown.by_origin(chosen & full),
                 found,
@@ -64,6 +72,12 @@ class DiversityInspector:
             ),
             "origins": {"similarity": similarity, "intra_similarity": shown.within_origins()},
         }
+
+
+def _overlap(case: Case, vectors: sparse.csr_array, bags: list[Array]) -> Measure:
+    """The mean cosine of two bags' vocabularies, which a shared topic raises more plainly."""
+    each = list(np.arange(len(bags))[:, None])
+    return Similarities(case.word_vectors.vocabularies(vectors, bags), each).of_origins
 
 
 def _effective_origins(

@@ -9,6 +9,8 @@ from fedinspect.arrays import Array
 
 # Rarer words count alike, so that it doesn't matter whether a text was in the reference.
 _RAREST = 5
+# Rare words tell a topic. Powers from 2 to 4 found narrow sets about equally well.
+_TOPICAL = 3
 # A word is a run of letters or digits, or one character of a script written without spaces.
 _WORD = (
     r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]{2,}"
@@ -28,6 +30,12 @@ class WordVectors:
         vectors = _has_words(texts)
         vectors.data *= self._weights[vectors.indices]
         return normalize(vectors, copy=False) if len(texts) else vectors
+
+    def vocabularies(self, vectors: sparse.csr_array, bags: list[Array]) -> sparse.csr_array:
+        """By bag: which words it has at all, with far more weight on the rare ones."""
+        words = sums_by_bag(vectors, bags)
+        words.data = self._weights[words.indices] ** _TOPICAL
+        return words
 
 
 def _has_words(texts: Array) -> sparse.csr_array:

@@ -142,7 +142,9 @@ def _training_set(inspection: Inspection) -> Iterator[str]:
         yield (
             f"The members are {compared} the proxies: their similarity to each other is "
             f"{estimate(diversity.inter_origin_similarity)} against "
-            f"{diversity.reference_similarity.value:.3f}. Higher similarity means less diversity."
+            f"{diversity.reference_similarity.value:.3f}, and the overlap of their rarer words is "
+            f"{estimate(diversity.vocabulary_overlap, '.4f')} against "
+            f"{diversity.reference_overlap.value:.4f}. Higher means less diverse."
         )
     if fairness.finding != "unknown":
         compared = (
