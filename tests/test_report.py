@@ -91,4 +91,5 @@ def test_in_a_browser_with_a_thousand_origins(folder, tmp_path):
         assert len(scores) == 1000
         assert scores == sorted(scores)
         assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+        assert page.locator("#origins tbody tr").first.bounding_box()["height"] < 60
         assert len(re.findall(rb"/Type /Page\b", page.pdf())) > 10

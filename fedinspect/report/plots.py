@@ -114,6 +114,8 @@ def _scores(result: Result) -> Chart:
     chart, (axes,) = _chart(3.2, right=0.84)
     count = len(result.clients)
     values = {name: np.array(score.values, float) for name, score in result.contribution.items()}
+    if len(values) > 1 and _lead(result) != "eee":
+        values.pop("eee", None)  # a sum over clients, which would dwarf the rest
     if count <= _MOST_NAMED_CLIENTS:
         width = 0.8 / len(values)
         places = np.arange(count) - 0.4 + width / 2

@@ -98,7 +98,7 @@ def _bert_learner(name: Any, bert: Bert, split: Split, config: Config) -> Learne
         for rows in (split.train, split.validation)
     )
     # A word's row moves only when the word occurs, and averaging over clients then shrinks that.
-    recipe = _recipe(config.training, "adam", rate, _WORD_RATE_FACTOR * rate)
+    recipe = _recipe(config.training, "adam", rate, round(_WORD_RATE_FACTOR * rate, 10))
     network = BertNetwork(bert, config.training.precision)
     return Learner(name, network, bert.weights, recipe, train, validation, table.classes)
 
