@@ -49,10 +49,10 @@ def noisy(model: str, clients: int, noise: str, seed: int, given: Namespace) -> 
     return agreement(run(model, seed, given, scores, clients=clients, **levels))
 
 
-def bert(seed: int, given: Namespace) -> Measures:
-    """Coalitions that other scores evaluate first only lessen Shapley's time."""
+def bert_path(seed: int, given: Namespace) -> Measures:
+    """Alone with Shapley, so that each bears the whole of its own cost."""
     noise = np.linspace(0, 0.5, 8).tolist()
-    result = run("small-bert", seed, given, [*EVERY, "peer"], clients=8, label_noise=noise)
+    result = run("small-bert", seed, given, ["shapley", "path"], clients=8, label_noise=noise)
     return {
         **agreement(result),
         "path's share of Shapley's time": result.seconds["path"] / result.seconds["shapley"],
@@ -153,7 +153,8 @@ CASES = {
         for model in ("logistic", "mlp")
         for budget in (64, 256, 1024)
     },
-    "bert": bert,
+    "bert-path": bert_path,
+    "bert-all": partial(noisy, "small-bert", 8, "label"),
 }
 
 if __name__ == "__main__":

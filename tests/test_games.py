@@ -147,3 +147,11 @@ def test_findings_allow_for_size_and_uncertainty():
     exposure = np.array([1, 1, 0.001, 1, 1, 1, 1, 0])
     expected = ["helped"] * 3 + ["no effect", "harmed"] + ["unclear"] * 3
     assert judge(values, margins, exposure) == expected
+
+
+def test_the_finest_rule_integrates_a_steep_polynomial_exactly():
+    found = path_direction(
+        lambda points: [24 * point**23 for point in points], np.zeros(1), np.ones(1), gain=2.0
+    )
+    assert found.passes == 15
+    assert found.gradient == pytest.approx([1], abs=1e-10)

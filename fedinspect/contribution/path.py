@@ -10,12 +10,15 @@ from fedinspect.arrays import Array
 from fedinspect.contribution.round import About, Round, Values
 
 _GAUSS = legendre.leggauss(3)[0]
-_KRONROD = np.array(
-    [-0.9604912687080203, -0.4342437493468026, 0.4342437493468026, 0.9604912687080203]
+_KRONROD = np.array([0.9604912687080203, 0.4342437493468026])
+_PATTERSON = np.array(
+    [0.993831963212755, 0.888459232872257, 0.6211029467372264, 0.2233866864289669]
 )
-# The second rule reuses the first one's gradients.
-_RULES = (_GAUSS, np.concatenate([_GAUSS, _KRONROD]), legendre.leggauss(20)[0])
-_TOLERANCES = (0.01, 0.03, np.inf)
+# Each rule reuses the gradients of the one before it.
+_SEVEN = np.concatenate([_GAUSS, -_KRONROD, _KRONROD])
+_RULES = (_GAUSS, _SEVEN, np.concatenate([_SEVEN, -_PATTERSON, _PATTERSON]))
+# Where seven nodes leave a gap, the scores differ from Shapley's by more than that anyway.
+_TOLERANCES = (0.01, 0.1, np.inf)
 _NEGLIGIBLE_GAIN = 0.01
 
 
