@@ -1,6 +1,7 @@
 """Verdicts, diversity and fairness as functions of arrays."""
 
 import itertools
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,10 +12,12 @@ from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
 from fedinspect.inspection import fairness, truth, verdicts
+from fedinspect.inspection.case import Case
 from fedinspect.inspection.evidence.layers import histogram, statistics
 from fedinspect.inspection.intervals import Draws
 from fedinspect.inspection.similarity import Similarities
 from fedinspect.inspection.words import WordVectors
+from fedinspect.result import Estimate
 
 
 def test_p_values_by_hand_with_ties_against_membership():
@@ -166,3 +169,21 @@ def test_the_rate_holds_when_kinds_of_evidence_are_scaled_by_the_calibration(cou
         total = sum(verdicts.normal_scores(values, values[:count]) for values in kinds)
         calls.append(verdicts.p_values(total[count:], total[:count]) <= 0.05)
     assert np.mean(calls) == pytest.approx(0.05, abs=0.007)
+
+
+def test_an_interval_allows_for_finding_only_the_distinctive_members():
+    random = np.random.default_rng(0)
+    distinct, members = random.normal(size=1000), np.arange(1000) < 500
+    scores = members * 2 + distinct
+    found = scores > 1.65
+    case = SimpleNamespace(
+        found=found,
+        false_rates=0.05,
+        columns={"score": scores, "verdict": np.where(found, "member", "undecided")},
+        findings={"membership": {"share": Estimate(value=0.5, interval=(0.45, 0.55))}},
+    )
+    case.likeliest = lambda share: Case.likeliest(case, share)
+    draws = Case.draws(case, lambda weights: weights @ distinct / weights.sum(axis=1), random)
+    low, high = draws.estimate().interval
+    assert low < distinct[members].mean() < high
+    assert draws.value > 0.5

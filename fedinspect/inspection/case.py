@@ -61,9 +61,9 @@ class Case:
         share = self.findings["membership"]["share"].interval
         if share is None or not self.found.any():
             return draws
-        return replace(
-            draws, with_missed=measure((self.found | self.likeliest(share[1]))[None] * 1.0)[0]
-        )
+        # The members that are missed are the least distinct, so scores can't pick them out.
+        possible = (self.columns["verdict"] != "non-member") | self.likeliest(share[1])
+        return replace(draws, with_missed=measure(possible[None] * 1.0)[0])
 
     @cached_property
     def target(self) -> Subject:

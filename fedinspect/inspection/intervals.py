@@ -26,7 +26,7 @@ class Draws:
     plain: Array
     corrected: Array
     with_missed: float = np.nan
-    """The value with the origins that may have been missed, which tend to be less distinct."""
+    """The value over every origin that may be a member."""
 
     @classmethod
     def of(
@@ -48,10 +48,13 @@ class Draws:
     ) -> Estimate:
         interval = None
         if np.isfinite(self.plain).any() and np.isfinite(self.corrected).any():
-            ends = [self.value, self.with_missed]
-            for draws in (self.plain, self.corrected):
+            ends = [self.value]
+            for draws, centre in (
+                (self.plain, self.value),
+                (self.plain, self.with_missed),
+                (self.corrected, np.nanmedian(self.corrected)),
+            ):
                 low, middle, high = np.nanquantile(draws, [0.025, 0.5, 0.975])
-                centre = self.value if draws is self.plain else middle
                 ends += [centre + _SECOND_SAMPLE * (end - middle) for end in (low, high)]
             interval = (max(bounds[0], np.nanmin(ends)), min(bounds[1], np.nanmax(ends)))
         return Estimate(value=known(self.value), interval=interval, truth=known(truth))
