@@ -62,7 +62,7 @@ def table(rows: int, given: Namespace) -> dict:
 
 
 def candidates(count: int, given: Namespace) -> dict:
-    rows = generate_reviews(count + 600)
+    rows = generate_reviews(count + 600, seed=given.first_seed)
     film, turn = rows.origin.factorize()[0], rows.groupby("origin").cumcount()
     training = rows[(film < 100) & (turn >= 10)]
     model = fedinspect.run({"data": {"text": "text"}}, data=training).model
