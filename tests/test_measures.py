@@ -187,3 +187,14 @@ def test_an_interval_allows_for_finding_only_the_distinctive_members():
     low, high = draws.estimate().interval
     assert low < distinct[members].mean() < high
     assert draws.value > 0.5
+
+
+def test_the_shares_interval_holds_when_the_target_shows_more_than_the_shadows():
+    random, covered = np.random.default_rng(0), []
+    for _ in range(300):
+        calibration = random.normal(size=250)
+        p = verdicts.p_values(random.normal(np.repeat([4, 0], 500)), calibration)
+        weaker = verdicts.p_values(random.normal(1.6, size=500), calibration)
+        low, high = verdicts.member_share(p, 250, weaker, random)[1]
+        covered.append(low <= 0.5 <= high)
+    assert np.mean(covered) > 0.93

@@ -59,8 +59,8 @@ def member_share(
 ) -> tuple[float, tuple[float, float]]:
     """Storey's estimate, allowing for members with large p-values, and its 95% interval.
 
-    The shadows tell how many members have a p-value above the cut. The interval lets the target
-    have anything from none to three times as many.
+    The shadows tell how many members have a p-value above the cut. The target may have fewer, so
+    the interval's low end allows for none, and its high end for up to three times as many.
     """
     cut = 0.3
     seen, hidden = (
@@ -71,11 +71,11 @@ def member_share(
     def share(candidates: Array, non_members: Array, members: Array) -> Array:
         return np.clip((non_members - candidates) / np.maximum(non_members - members, 1e-3), 0, 1)
 
-    draws = share(
+    above = (
         random.beta(seen + 0.5, len(p) - seen + 0.5, _DRAWS),
         random.beta((1 - cut) * calibration + 0.5, cut * calibration + 0.5, _DRAWS),
-        random.uniform(0, min(3 * hidden, 1 - cut), _DRAWS),
     )
     value = float(share(np.array(seen / len(p)), np.array(1 - cut), np.array(hidden)))
-    low, high = np.quantile(draws, [0.025, 0.975])
+    low = np.quantile(share(*above, np.zeros(_DRAWS)), 0.025)
+    high = np.quantile(share(*above, random.uniform(0, min(3 * hidden, 1 - cut), _DRAWS)), 0.975)
     return value, (min(float(low), value), max(float(high), value))
