@@ -52,5 +52,5 @@ class Layout:
         return arrays
 
 
-def flatten(arrays: Sequence[Array], dtype: type = np.float32) -> Array:
-    return np.concatenate([array.ravel() for array in arrays], dtype=dtype)
+def flatten(arrays: Sequence[Array]) -> Array:
+    return np.concatenate([array.ravel() for array in arrays], dtype=np.float32)

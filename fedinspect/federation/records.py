@@ -57,8 +57,8 @@ def views(record: ArrayRecord) -> list[Array]:
     return [view(array) for array in record.values()]
 
 
-def to_flat(record: ArrayRecord, dtype: type = np.float32) -> Array:
-    return flatten(views(record), dtype)
+def to_flat(record: ArrayRecord) -> Array:
+    return flatten(views(record))
 
 
 def only(content: RecordDict, kind: type) -> tuple[str, Any]:

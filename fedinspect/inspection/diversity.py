@@ -22,8 +22,9 @@ class DiversityInspector:
         size = case.common_size
         full = case.plan.sizes >= size
         bags = [rows[:size] for rows in case.plan.candidates]
+        proxy_bags = case.calibration_bags(size)
         shown = Similarities(case.candidate_words, bags)
-        proxies = Similarities(case.calibration_words, case.calibration_bags(size))
+        proxies = Similarities(case.calibration_words, proxy_bags)
         found, everyone = case.found & full, np.ones(len(case.plan.calibration), bool)
 
         truth: dict[str, Any] = dict.fromkeys(
@@ -50,7 +51,7 @@ class DiversityInspector:
         between = draws(shown.of_origins)
         reference = Draws.of(proxies.of_origins, everyone, 0, random)
         overlap = draws(_overlap(case, case.candidate_words, bags))
-        of_proxies = _overlap(case, case.calibration_words, case.calibration_bags(size))
+        of_proxies = _overlap(case, case.calibration_words, proxy_bags)
         usual_overlap = Draws.of(of_proxies, everyone, 0, random)
         similarity = np.full(len(full), np.nan)
         similarity[full] = shown.by_origin(full)
