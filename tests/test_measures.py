@@ -198,3 +198,14 @@ def test_the_shares_interval_holds_when_the_target_shows_more_than_the_shadows()
         low, high = verdicts.member_share(p, 250, weaker, random)[1]
         covered.append(low <= 0.5 <= high)
     assert np.mean(covered) > 0.93
+
+
+@pytest.mark.parametrize("share", [0, 0.1, 0.5, 0.9])
+def test_the_share_is_not_inflated_by_shadows_that_show_less_than_the_target(share):
+    random, values = np.random.default_rng(0), []
+    for _ in range(20):
+        calibration = random.normal(size=250)
+        p = verdicts.p_values(random.normal(2.5 * (np.arange(700) < 700 * share)), calibration)
+        weaker = verdicts.p_values(random.normal(0.9, size=500), calibration)
+        values.append(verdicts.member_share(p, 250, weaker, random)[0])
+    assert np.mean(values) == pytest.approx(share, abs=0.04)

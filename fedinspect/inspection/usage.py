@@ -14,7 +14,6 @@ from fedinspect.inspection.word_drift import WordDrift
 FEWEST_TOUCHED = 50
 _MOST_CLASSES = 10
 _QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 1.0])
-_WHITENING = 0.25
 # The vocabulary grows ever more slowly, so beyond the corpus its last slope is too steep.
 _SLOWING = 0.8
 
@@ -45,17 +44,17 @@ def estimate_usage(drift: WordDrift, corpus: Corpus, rows: Array) -> Usage:
     units = change / np.linalg.norm(change, axis=1, keepdims=True)
     centred = units - units.mean(axis=0)
     variances, axes = np.linalg.eigh(centred.T @ centred / len(units))
-    variances = np.maximum(variances, 0) + 1e-6
+    whitening = axes / np.sqrt(np.maximum(variances, 0) + 1e-6)
 
     size, typical_counts = _like_training_set(has, int(touched.sum()))
-    ranks = rankdata(_busyness(change, axes / np.sqrt(variances), frequency))
+    ranks = rankdata(_busyness(change, whitening, frequency))
     counts[touched] = typical_counts[(ranks - 1).astype(int)]
 
     towards = ((labels - labels.mean(axis=0)).T @ has)[:, touched] / np.sqrt(frequency + 5)
     # One step of power iteration settles each class's direction on the drift's main axes.
     pushes = change @ (units.T @ (units @ (units.T @ towards.T)))
     leanings[touched] = _standard_within(pushes, np.floor(2 * np.log2(counts[touched])).astype(int))
-    damped = centred @ (axes / variances**_WHITENING)
+    damped = centred @ whitening
     directions[touched] = damped / np.maximum(np.linalg.norm(damped, axis=1, keepdims=True), 1e-12)
     return Usage(size, counts, leanings, directions)
 

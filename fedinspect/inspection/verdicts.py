@@ -1,13 +1,14 @@
 """From scores to p-values, verdicts and the share of members. Pure functions of arrays."""
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from fedinspect.arrays import Array
 
 # `non-member` must be ten times as common among non-members as among members, at a 5% rate.
 _FEWEST_NON_MEMBERS_CLEARED = 0.5
 _DRAWS = 2000
+_SHARE_BINS = np.array([0, 0.05, 0.15, 0.3, 1])
 
 
 def p_values(scores: Array, calibration: Array) -> Array:
@@ -62,7 +63,7 @@ def member_share(
     The shadows tell how many members have a p-value above the cut. The target may have fewer, so
     the interval's low end allows for none, and its high end for up to three times as many.
     """
-    cut = 0.3
+    cut = _SHARE_BINS[-2]
     seen, hidden = (
         np.count_nonzero(p > cut),
         (np.count_nonzero(members_p > cut) + 0.5) / (len(members_p) + 1),
@@ -75,7 +76,21 @@ def member_share(
         random.beta(seen + 0.5, len(p) - seen + 0.5, _DRAWS),
         random.beta((1 - cut) * calibration + 0.5, cut * calibration + 0.5, _DRAWS),
     )
-    value = float(share(np.array(seen / len(p)), np.array(1 - cut), np.array(hidden)))
+    value = float(share(np.array(seen / len(p)), np.array(1 - cut), _hidden_on_target(p, hidden)))
     low = np.quantile(share(*above, np.zeros(_DRAWS)), 0.025)
     high = np.quantile(share(*above, random.uniform(0, min(3 * hidden, 1 - cut), _DRAWS)), 0.975)
     return value, (min(float(low), value), max(float(high), value))
+
+
+def _hidden_on_target(p: Array, on_shadows: float) -> Array:
+    """The share of members in the last bin: the shadows', or less if the p-values show it.
+
+    Members' scores are taken to be non-members' plus a shift, and the likeliest shift is found.
+    """
+    edges = ndtri(_SHARE_BINS)
+    shifts = max(0, -ndtri(on_shadows) - edges[-2]) + np.linspace(0, 3, 61)
+    members = np.diff(ndtr(edges + shifts[:, None]))
+    shares = np.linspace(0, 0.99, 100)[:, None, None]
+    counts = np.diff(np.searchsorted(np.sort(p), _SHARE_BINS, "right"))
+    fits = np.log(shares * members + (1 - shares) * np.diff(_SHARE_BINS)) @ counts
+    return members[fits.max(axis=0).argmax(), -1]

@@ -1,6 +1,6 @@
 """Each bag's uncommon tokens, and how common they are among other origins."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 
 import numpy as np
 from scipy import sparse
@@ -28,6 +28,9 @@ class Mentions:
     """How many of an origin's rows tend to have it, if one does."""
     description: Array
     """Features from the texts alone."""
+
+    def __getitem__(self, index: Array) -> "Mentions":
+        return Mentions(self.bags, *(getattr(self, f.name)[index] for f in fields(self)[1:]))
 
     def total(self, values: Array) -> Array:
         return np.bincount(self.bag, values, len(self.bags))
