@@ -121,9 +121,9 @@ class SimulationGrid(Grid):
             return message.metadata, content, state
 
         size = self._host.cohort
-        cohorts = (
+        cohorts = [
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
-        )
+        ]
         shared = (self._shared_host, self._pool.share((common, len(self._nodes))))
         replies = []
         for answers in self._pool.map(_deliver, cohorts, *shared, threads=self._host.threads):

@@ -1,8 +1,9 @@
 """Several kinds of evidence as one score, weighed by what they achieve on the shadows."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from fedinspect.errors import InputError
 from fedinspect.inspection.corpus import Bags
 from fedinspect.inspection.subject import Subject, Trial
 from fedinspect.inspection.verdicts import normal_scores, p_values
+from fedinspect.workers.local import side_thread
 
 Columns = dict[str, Array]
 _BETTER_THAN_CHANCE = 0.001
@@ -60,10 +62,8 @@ class Combination:
         sizes = np.unique(candidates.sizes)
         bags = sum((calibration.cut(size) for size in sizes), candidates)
         weighted = {name.partition(".")[0] for name, weight in self.weights.items() if weight}
-        columns: Columns = {}
-        for name, evidence in self._evidence.items():
-            if every or name in weighted:
-                columns |= _scored(name, evidence, subject, bags)
+        kinds = {name: kind for name, kind in self._evidence.items() if every or name in weighted}
+        columns = _of_each(kinds, partial(_scored, subject=subject, bags=bags))
         scores, p = np.zeros(len(candidates)), np.ones(len(candidates))
         own = {name: np.zeros(len(candidates)) for name in columns}
         for at, size in enumerate(sizes if columns else ()):
@@ -90,30 +90,44 @@ class Combination:
         mixed = [Trial(t.subject, t.bags.cut(np.resize(sizes, count)), t.members) for t in trials]
         # Dealt out by the first shadows' groups, so that each half has members of each.
         halves = np.argsort(np.lexsort([t.members for t in trials])) % 2
-        found: list[Columns] = [{} for _ in trials]
-        for name, evidence in self._evidence.items():
+
+        def scored(name: str, evidence: Any) -> Columns:
+            columns: Columns = {}
             learners = [evidence]
             if hasattr(evidence, "fit"):
                 learners = [copy.copy(evidence), copy.copy(evidence)]
                 for half, learner in enumerate(learners):
                     learner.fit([trial[halves != half] for trial in mixed])
-            for columns, trial in zip(found, trials, strict=True):
+            for number, trial in enumerate(trials):
                 bags = sum((trial.bags.cut(size) for size in sizes[1:]), trial.bags.cut(sizes[0]))
                 for half, learner in enumerate(learners):
                     own = np.tile(halves % len(learners) == half, len(sizes))
                     for key, values in _scored(name, learner, trial.subject, bags[own]).items():
-                        columns.setdefault(key, np.zeros(len(bags)))[own] = values
+                        columns.setdefault(key, np.zeros((len(trials), len(bags))))
+                        columns[key][number, own] = values
             if hasattr(evidence, "fit"):
                 evidence.fit(mixed)
+            return {key: v.reshape(len(trials), len(sizes), count) for key, v in columns.items()}
+
+        found = _of_each(self._evidence, scored)
         return [
-            (
-                size,
-                {key: values.reshape(len(sizes), -1)[at] for key, values in columns.items()},
-                trial.members,
-            )
-            for columns, trial in zip(found, trials, strict=True)
+            (size, {key: values[number, at] for key, values in found.items()}, trial.members)
+            for number, trial in enumerate(trials)
             for at, size in enumerate(sizes)
         ]
+
+
+def _of_each(kinds: Mapping[str, Any], work: Callable[[str, Any], Columns]) -> Columns:
+    """Kinds that run no model are worked on beside the others, which wait for the pool."""
+    with side_thread() as aside:
+        begun = {
+            name: aside.submit(work, name, kind)
+            for name, kind in kinds.items()
+            if getattr(kind, "runs_aside", False)
+        }
+        found = {name: work(name, kind) for name, kind in kinds.items() if name not in begun}
+        found |= {name: future.result() for name, future in begun.items()}
+    return {key: values for name in kinds for key, values in found[name].items()}
 
 
 def _scored(name: str, evidence: Any, subject: Subject, bags: Bags) -> Columns:

@@ -1,13 +1,11 @@
 """Which candidate origins the model was trained on."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, get_args
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from fedinspect import plugins
 from fedinspect.arrays import Array
@@ -22,6 +20,7 @@ from fedinspect.inspection.subject import Subject, Trial
 from fedinspect.inspection.truth import measured
 from fedinspect.result import Estimate, Verdict
 from fedinspect.seeds import generator
+from fedinspect.workers.local import side_thread
 
 
 class MembershipInspector:
@@ -80,14 +79,13 @@ class _Examination:
 def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
     count, sizes = len(case.names), case.plan.sizes
     seen = _Examination(Ranking(np.zeros(count), np.ones(count), {}), np.zeros(count, bool))
-    if len(case.plan.shadow) < FEWEST_SHADOW_ORIGINS or len(case.plan.calibration) < 2:
-        reliability.check_proxies(case, limits)
+    evidence = _load_evidence(case.config)
+    trials = _train_and_prepare(case, evidence, limits)
+    if not trials:
         limits.blind.append(
             f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
         )
         return seen
-    evidence = _load_evidence(case.config)
-    trials = _train_and_prepare(case, evidence, limits)
     combination = Combination(evidence, trials, sizes)
     rank = partial(combination.rank, candidates=case.candidates, calibration=case.calibration)
     seen.ranking, unrelated = rank(case.target), rank(trials[0].subject, every=False)
@@ -123,18 +121,15 @@ def _train_and_prepare(
     case: Case, evidence: dict[str, Any], limits: reliability.Reliability
 ) -> list[Trial]:
     """The work on texts is done while the shadows train, which seldom fills every core."""
-
-    def prepare() -> None:
-        with threadpool_limits(1, "openmp"):
-            reliability.check_proxies(case, limits)
-            for kind in _having(evidence, "prepare"):
-                kind.prepare(case)
-
-    with ThreadPoolExecutor(1) as aside:
-        case.target.usage  # noqa: B018 - both need it
-        prepared = aside.submit(prepare)
-        trials = train_shadows(case)
-        prepared.result()
+    trials = []
+    case.target.usage  # noqa: B018 - both threads need it
+    with side_thread() as aside:
+        begun = [aside.submit(reliability.check_proxies, case, limits)]
+        if len(case.plan.shadow) >= FEWEST_SHADOW_ORIGINS and len(case.plan.calibration) >= 2:
+            begun += [aside.submit(kind.prepare, case) for kind in _having(evidence, "prepare")]
+            trials = train_shadows(case)
+        for work in begun:
+            work.result()
     return trials
 
 

@@ -14,7 +14,6 @@ from fedinspect.inspection.usage import Usage, estimate_usage
 from fedinspect.inspection.word_drift import WordDrift, measure_drift
 from fedinspect.models import runtime
 from fedinspect.models.batches import passes
-from fedinspect.models.bert_config import PADDING
 from fedinspect.models.bert_model import Bert
 from fedinspect.models.bert_network import BertNetwork
 from fedinspect.workers import Pool
@@ -59,7 +58,7 @@ class Subject:
     def pooled(self, rows: Array) -> Array:
         """The classifier's input for rows of the corpus. Each row is computed once."""
         new = np.unique(rows[~self._done[rows]])
-        new = new[np.argsort((self.corpus.rows.x[new] == PADDING).sum(axis=1), kind="stable")]
+        new = new[np.argsort(-BertNetwork.lengths(self.corpus.rows.x[new]), kind="stable")]
         tasks = [new[at : at + _ROWS_PER_TASK] for at in range(0, len(new), _ROWS_PER_TASK)]
         if tasks:
             inputs = (self.corpus.rows.x[task] for task in tasks)

@@ -11,9 +11,9 @@ from fedinspect.models.network import Network
 
 # Rows are sorted by length within this many batches: little padding, yet a new mix each epoch.
 _BATCHES_SORTED_TOGETHER = 32
-_TOKENS_PER_PASS = 2048
+_TOKENS_PER_PASS = 4096
 _ROWS_PER_PASS = 4096
-_GPU_FACTOR = 16
+_GPU_FACTOR = 8
 
 
 class Pass(NamedTuple):

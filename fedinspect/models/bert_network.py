@@ -82,6 +82,7 @@ class BertNetwork(Network):
     def reach(self, x: Array) -> Part:
         return Part(x) if runtime.STATIC_SHAPES else UsedWords(x, self._shapes[WORDS])
 
-    def lengths(self, x: Array) -> Array:
+    @staticmethod
+    def lengths(x: Array) -> Array:
         lengths: Array = np.count_nonzero(x != PADDING, axis=1)
         return lengths

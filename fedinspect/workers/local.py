@@ -1,10 +1,13 @@
 """The pool interface, and the pool of threads. TensorFlow and NumPy release the GIL."""
 
+import operator
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
+
+from threadpoolctl import threadpool_limits
 
 T = TypeVar("T")
 _MOST_DEFAULT_THREADS = 16
@@ -29,9 +32,15 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def side_thread() -> ThreadPoolExecutor:
+    """For work beside the pool's. It keeps to one core, as OpenMP's idle threads would spin."""
+    return ThreadPoolExecutor(1, initializer=threadpool_limits, initargs=(1, "openmp"))
+
+
 class LocalPool:
     def __init__(self, workers: int | None = None) -> None:
         self.size = workers or min(cores(), _MOST_DEFAULT_THREADS)
+        self._most = workers or 2 * self.size - 1
 
     def share(self, value: Any) -> Any:
         return value
@@ -42,7 +51,7 @@ class LocalPool:
         if self.size == 1 or not threads:
             yield from (function(*shared, item) for item in items)
             return
-        executor = ThreadPoolExecutor(self.size)
+        executor = ThreadPoolExecutor(self._threads(operator.length_hint(items)))
         pending: deque[Future[T]] = deque()
         try:
             for item in items:
@@ -54,3 +63,8 @@ class LocalPool:
                 yield pending.popleft().result()
         finally:
             executor.shutdown(wait=False, cancel_futures=True)
+
+    def _threads(self, tasks: int) -> int:
+        """A few more than the cores, where the last tasks would otherwise leave cores idle."""
+        counts = range(self.size, self._most + 1)
+        return next((count for count in counts if not 0 < tasks % count < self.size), self.size)

@@ -64,6 +64,8 @@ class _Clues:
 
 
 class Drift:
+    runs_aside = True
+
     def prepare(self, case: Case) -> None:
         self._blind: str | None = None
         usage, random = case.target.usage, generator(case.seed, "drift")
