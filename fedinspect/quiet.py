@@ -10,7 +10,8 @@ from threadpoolctl import threadpool_limits
 
 @contextmanager
 def quiet_and_steady() -> Iterator[None]:
-    import flwr  # noqa: F401 - it sets its logger's level as it is imported
+    # This imports Flower, which then sets its logger's level.
+    from fedinspect.federation.records import free_spare_buffers
 
     logger = logging.getLogger("flwr")
     level = logger.level
@@ -22,5 +23,6 @@ def quiet_and_steady() -> Iterator[None]:
         with threadpool_limits(1, "blas"):
             yield
     finally:
+        free_spare_buffers()
         gc.unfreeze()
         logger.setLevel(level)

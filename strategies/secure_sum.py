@@ -1,6 +1,7 @@
 """The server's half of one secure sum, over any Flower Grid."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,8 @@ class SecureSum:
     ) -> None:
         self._grid, self._number, self._timeout = grid, number, timeout
         self._weighted_by, self._keep_uploads = weighted_by, keep_uploads
-        self._uploads: dict[int, Array] = {}
+        self._uploads: dict[int, ArrayRecord] = {}
+        self._present: list[int] = []
         self.invited = 0
         self.replies: dict[int, Message] = {}
         """The first replies, which hold metrics and no arrays, of the nodes in the sum."""
@@ -68,7 +70,7 @@ class SecureSum:
 
         dealt = {
             node: dict(zip(graph.circles[node], answer[SECURE]["shares"], strict=True))
-            for node, answer in self._ask(Stage.SHARES, {n: introduction(n) for n in keys}).items()
+            for node, answer in self._ask(Stage.SHARES, {n: introduction(n) for n in keys})
         }
         _require(len(dealt), quorum)
         planned = sum(weights[node] for node in dealt)
@@ -77,48 +79,56 @@ class SecureSum:
             sealed = [dealt[n][node] if n in dealt else b"" for n in graph.circles[node]]
             return {"shares": sealed, "share": weights[node] / planned}
 
-        answers = self._ask(Stage.UPLOAD, {node: call_to_upload(node) for node in dealt})
-        uploads = {node: views(answer[ARRAYS])[0] for node, answer in answers.items()}
-        for node, words in list(uploads.items()):
-            if words.shape != (size,) or words.dtype != np.uint64:
-                self.rejected[node] = "its upload is not of the model's size"
-                del uploads[node]
-        _require(len(uploads), quorum)
-        self._unmasker = Unmasker(graph, keys, dealt, uploads)  # type: ignore[arg-type]
+        total, uploaded = self._add_uploads({node: call_to_upload(node) for node in dealt}, size)
+        _require(len(uploaded), quorum)
+        self._unmasker = Unmasker(graph, keys, dealt, uploaded)  # type: ignore[arg-type]
 
         def roll(node: int) -> dict[str, Any]:
             return {
-                "uploaded": [n in uploads for n in graph.circles[node]],
+                "uploaded": [n in uploaded for n in graph.circles[node]],
                 "last": not self._keep_uploads,
             }
 
-        answers = self._ask(Stage.UNMASK, {node: roll(node) for node in uploads})
+        answers = dict(self._ask(Stage.UNMASK, {node: roll(node) for node in sorted(uploaded)}))
         self._unmasker.recover({node: answer[SECURE]["shares"] for node, answer in answers.items()})
-        total = np.zeros(size, np.uint64)
-        for words in uploads.values():
-            total += words
-        self.replies = {node: self.replies[node] for node in uploads}
-        self._present = list(answers)
-        self._uploads = uploads if self._keep_uploads else {}
+        self.replies = {node: self.replies[node] for node in sorted(uploaded)}
+        self._present = sorted(answers)
         # Shares were dealt out before it was known who would upload.
-        self._scale = planned / sum(weights[node] for node in uploads)
+        self._scale = planned / sum(weights[node] for node in self.replies)
         mean = self._unmasker.unmask(total)
         mean *= self._scale
         return mean
 
     def project(self, directions: Array) -> Projection:
         """Each client's share of the mean, projected on each row of `directions`. Once a round."""
-        if not self._uploads:
+        if not self._uploads or not self._present:
             raise RuntimeError("Projection needs keep_uploads=True and a sum not yet projected.")
         encoded, steps = zip(*map(fixed_point.encode_direction, directions), strict=True)
         integers = np.stack(encoded)
         answers = self._ask(Stage.PROJECT, {n: {} for n in self._present}, to_record([integers]))
-        reports = {node: views(answer[ARRAYS])[0] for node, answer in answers.items()}
-        uploads, self._uploads = self._uploads, {}
+        reports = {node: views(answer[ARRAYS])[0] for node, answer in answers}
+        uploads = {node: views(self._uploads.pop(node))[0] for node in sorted(self._uploads)}
         projection = self._unmasker.project(uploads, integers, reports)
         for values in projection.values.values():
             values *= np.array(steps) * self._scale
         return projection
+
+    def _add_uploads(
+        self, calls: Mapping[int, dict[str, Any]], size: int
+    ) -> tuple[Array, set[int]]:
+        """The masked sum, and who is in it. Each upload is let go as soon as it is added."""
+        total, uploaded = np.zeros(size, np.uint64), set()
+        for node, answer in self._ask(Stage.UPLOAD, calls):
+            words = views(answer[ARRAYS])[0]
+            if words.shape != (size,) or words.dtype != np.uint64:
+                self.rejected[node] = "its upload is not of the model's size"
+                continue
+            total += words
+            del words  # or its bytes could not serve the next upload
+            uploaded.add(node)
+            if self._keep_uploads:
+                self._uploads[node] = answer[ARRAYS]
+        return total, uploaded
 
     def _enrol(
         self, replies: Iterable[Message], rows: Mapping[int, int] | None
@@ -146,20 +156,19 @@ class SecureSum:
 
     def _ask(
         self, stage: Stage, steps: Mapping[int, dict[str, Any]], arrays: ArrayRecord | None = None
-    ) -> dict[int, Any]:
+    ) -> Iterator[tuple[int, Any]]:
         messages = []
         for node, step in steps.items():
             content = RecordDict({SECURE: ConfigRecord({"stage": stage.value, **step})})
             if arrays is not None:
                 content[ARRAYS] = arrays
             messages.append(self._message(node, content))
-        answers = {}
-        for reply in self._grid.send_and_receive(messages, timeout=self._timeout):
+        all_at_once = partial(self._grid.send_and_receive, timeout=self._timeout)
+        for reply in getattr(self._grid, "stream", all_at_once)(messages):
             if reply.has_error():
                 self.rejected.setdefault(reply.metadata.src_node_id, reply.error.reason or "failed")
             else:
-                answers[reply.metadata.src_node_id] = reply.content
-        return dict(sorted(answers.items()))
+                yield reply.metadata.src_node_id, reply.content
 
     def _message(self, node: int, content: RecordDict) -> Message:
         return Message(content, node, self._type, group_id=str(self._number))

@@ -105,3 +105,23 @@ def test_secrets_do_not_come_from_any_seed():
         secrets.append(Participant(1))
     pairs = itertools.product(secrets, ("mask_secret", "seal_secret", "self_seed"))
     assert len({getattr(person, name) for person, name in pairs}) == 6
+
+
+@pytest.mark.parametrize("size", [5, 200_001])
+def test_masks_on_threads_are_the_masks_in_turn(size):
+    masks = [(keys.new_secret(), sign) for sign in (1, -1, -1, 1, 1)]
+    in_turn, together = np.zeros((2, size), np.uint64)
+    for mask in masks:
+        apply_masks(in_turn, [mask])
+    apply_masks(together, masks, threads=3)
+    assert (together == in_turn).all()
+
+
+def test_fixed_point_in_blocks_is_plain_rounding_and_bounds_the_whole_length():
+    values = np.random.default_rng(0).normal(size=150_000).astype(np.float32)
+    plain = np.rint(values.astype(float) * (0.3 / fixed_point.UNIT)).astype(np.int64)
+    words = fixed_point.encode(values, 0.3)
+    assert (words.view(np.int64) == plain).all()
+    assert (fixed_point.decode(words) == plain * fixed_point.UNIT).all()
+    with pytest.raises(fixed_point.NotRepresentableError, match="length"):
+        fixed_point.encode(np.full(150_000, 11.0))  # each block alone would pass

@@ -12,6 +12,7 @@ from fedinspect.clients import secure_mod
 from fedinspect.federation.flower_internals import FIRST_NODE
 from fedinspect.federation.grid import SimulationGrid
 from fedinspect.federation.protocol import Stage
+from fedinspect.federation.records import filled_record, views
 from fedinspect.strategies import SecureAggregation
 from fedinspect.workers import LocalPool
 
@@ -205,3 +206,27 @@ def test_only_strategies_that_need_the_sum_get_one():
     for needy in (flower.FedMedian(), flower.QFedAvg(0.1), flower.Bulyan(), clipping):
         with pytest.raises(InputError, match="needs each client's update"):
             SecureAggregation(needy, sum_only=True)
+
+
+def test_large_records_reuse_their_bytes_but_never_those_still_read():
+    def record(value):
+        return filled_record(2**18, "uint64", lambda words: words.fill(value))
+
+    first = record(1)
+    address = views(first)[0].ctypes.data
+    del first
+    second = record(2)
+    still_read = views(second)[0]
+    assert still_read.ctypes.data == address
+    del second
+    assert (views(record(3))[0] == 3).all()
+    assert (still_read == 2).all()
+
+
+def test_large_uploads_that_are_kept_stay_whole():
+    models = random_models(5, 2**18)
+    nodes = Nodes(models, [1] * 5)
+    for _ in range(2):
+        assert np.abs(nodes.play() - models.mean(axis=0)).max() < 1e-8
+        found = nodes.secure.project(np.ones((1, 2**18))).values
+        assert np.concatenate(list(found.values())) == pytest.approx(models.sum(axis=1) / 5)

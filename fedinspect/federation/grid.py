@@ -3,7 +3,7 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, MetricRecord, RecordDict
@@ -80,7 +80,10 @@ class SimulationGrid(Grid):
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> list[Message]:
-        """Replies come in the order of their nodes, so that sums repeat to the bit."""
+        return list(self.stream(messages))
+
+    def stream(self, messages: Iterable[Message]) -> Iterator[Message]:
+        """Replies as they come, in the order of their nodes, so that sums repeat to the bit."""
         turns: list[list[Message]] = []
         sent_to: Counter[int] = Counter()
         for message in sorted(messages, key=lambda message: message.metadata.dst_node_id):
@@ -96,7 +99,7 @@ class SimulationGrid(Grid):
                 turns.append([])
             turns[sent_to[node]].append(message)
             sent_to[node] += 1
-        return [reply for turn in turns for reply in self._exchange(turn)]
+        return (reply for turn in turns for reply in self._exchange(turn))
 
     def end_round(self) -> None:
         """Forget the round's errors, secrets and updates."""
@@ -107,7 +110,7 @@ class SimulationGrid(Grid):
             if not state:
                 del self.states[node]
 
-    def _exchange(self, messages: list[Message]) -> list[Message]:
+    def _exchange(self, messages: list[Message]) -> Iterator[Message]:
         records = [record for message in messages for record in message.content.values()]
         uses = Counter(map(id, records))
         common = {id(record): record for record in records if uses[id(record)] > 1}
@@ -125,16 +128,16 @@ class SimulationGrid(Grid):
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
         ]
         shared = (self._shared_host, self._pool.share((common, len(self._nodes))))
-        replies = []
-        for answers in self._pool.map(_deliver, cohorts, *shared, threads=self._host.threads):
+        answered = self._pool.map(_deliver, cohorts, *shared, threads=self._host.threads)
+        for cohort, answers in zip(cohorts, answered, strict=True):
+            cohort.clear()  # under Ray the states come back as copies
             for reply, state in answers:
                 node = reply.metadata.src_node_id
                 if state:
                     self.states[node] = state
                 if reply.has_error():
                     self.errors.setdefault(node, reply.error.reason or "failed")
-                replies.append(reply)
-        return replies
+                yield reply
 
 
 def _deliver(

@@ -1,6 +1,8 @@
 """NumPy arrays in and out of Flower's records, without parsing a header each time."""
 
 import io
+import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any
@@ -12,6 +14,7 @@ from flwr.app import ArrayRecord, RecordDict
 from fedinspect.arrays import Array, flatten
 
 _NUMPY = "numpy.ndarray"
+_SMALLEST_REUSED, _MOST_SPARE = 2**20, 2**28  # bytes
 
 
 class QuickArray(FlowerArray):
@@ -45,12 +48,29 @@ def to_record(arrays: Iterable[Array], kind: type[FlowerArray] = FlowerArray) ->
 
 
 def filled_record(size: int, dtype: Any, fill: Callable[[Array], object]) -> ArrayRecord:
-    """A record of one vector, which `fill` writes straight into the record's own bytes."""
+    """A record of one vector, which `fill` writes straight into the record's own bytes.
+
+    Fresh pages cost more than filling them, so a large record's bytes serve again once it is gone.
+    Should anything still read them, `getbuffer` makes a copy.
+    """
     header, name = _header(np.dtype(dtype), (size,))
-    buffer = io.BytesIO(bytes(len(header) + size * np.dtype(dtype).itemsize))
-    buffer.write(header)
+    length = len(header) + size * np.dtype(dtype).itemsize
+    spare = _spare_buffers(length) if length >= _SMALLEST_REUSED else deque()
+    try:
+        buffer = spare.pop()
+    except IndexError:
+        buffer = io.BytesIO(bytes(length))
+    buffer.getbuffer()[: len(header)] = header
     fill(np.frombuffer(buffer.getbuffer(), dtype, offset=len(header)))
-    return ArrayRecord({"0": FlowerArray(name, (size,), _NUMPY, buffer.getvalue())})
+    record = ArrayRecord()
+    record["0"] = FlowerArray(name, (size,), _NUMPY, buffer.getvalue())
+    if spare.maxlen:
+        weakref.finalize(record["0"], spare.append, buffer)
+    return record
+
+
+def free_spare_buffers() -> None:
+    _spare_buffers.cache_clear()
 
 
 def views(record: ArrayRecord) -> list[Array]:
@@ -67,6 +87,11 @@ def only(content: RecordDict, kind: type) -> tuple[str, Any]:
     if len(found) != 1:
         raise ValueError(f"expected one {kind.__name__} in the message, not {len(found)}")
     return found[0]
+
+
+@lru_cache(maxsize=2)  # an update's length, and an upload's
+def _spare_buffers(length: int) -> deque[io.BytesIO]:
+    return deque(maxlen=_MOST_SPARE // length)
 
 
 @lru_cache(maxsize=1024)

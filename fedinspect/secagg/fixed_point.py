@@ -4,6 +4,8 @@ An upload is a client's update times its share of the examples. Its length is at
 and a direction's 2**20, so neither a sum of a million uploads nor an inner product reaches 2**63.
 """
 
+import math
+
 import numpy as np
 
 from fedinspect.arrays import Array
@@ -12,6 +14,9 @@ UNIT = 2.0**-30
 LONGEST_UPLOAD = 2.0**42 * UNIT
 MOST_CLIENTS = 2**20
 _DIRECTION_LENGTH = 2.0**20
+_BLOCK = 2**16  # values that fit the processor's cache
+# Adding this leaves the nearest integer in a float's low bits, several times faster than a cast.
+_ROUNDER = np.float64(1.5 * 2**52)
 
 
 class NotRepresentableError(ValueError):
@@ -20,9 +25,17 @@ class NotRepresentableError(ValueError):
 
 def encode(values: Array, share: float = 1.0, out: Array | None = None) -> Array:
     """Words for `share` times `values`, written into `out` if that is given."""
-    room = None if out is None else out.view(np.float64)
-    units = np.multiply(values, share / UNIT, out=room, dtype=np.float64)
-    length = _length(units) * UNIT
+    words = np.empty(len(values), np.uint64) if out is None else out
+    lengths = []
+    for start in range(0, len(values), _BLOCK):
+        span = slice(start, start + _BLOCK)
+        with np.errstate(over="ignore", invalid="ignore"):
+            units = values[span].astype(np.float64)
+            units *= share / UNIT
+            lengths.append(_length(units))
+            units += _ROUNDER
+            np.subtract(units.view(np.uint64), _ROUNDER.view(np.uint64), out=words[span])
+    length = math.hypot(*lengths) * UNIT
     if not np.isfinite(length):
         raise NotRepresentableError("its update holds NaN or infinite values")
     if length > LONGEST_UPLOAD:
@@ -30,13 +43,15 @@ def encode(values: Array, share: float = 1.0, out: Array | None = None) -> Array
             f"its share of the update has length {length:.3g}, "
             f"beyond the {LONGEST_UPLOAD:.0f} that secure aggregation can carry"
         )
-    words = units.view(np.int64)  # in place: fresh memory costs more here than the arithmetic
-    words[:] = np.rint(units, out=units)
-    return words.view(np.uint64)
+    return words
 
 
 def decode(words: Array) -> Array:
-    values: Array = words.view(np.int64) * UNIT
+    """The values, in the words' own memory."""
+    values = words.view(np.float64)
+    for start in range(0, len(words), _BLOCK):
+        span = slice(start, start + _BLOCK)
+        values[span] = words[span].view(np.int64) * UNIT
     return values
 
 

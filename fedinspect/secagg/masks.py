@@ -1,11 +1,13 @@
 """Masks from AES-256 in counter mode, made a cache-sized block at a time."""
 
+import threading
 from collections.abc import Iterable, Iterator
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedinspect.arrays import Array
+from fedinspect.workers.local import LocalPool
 
 _BLOCK_WORDS = 49_152
 _ZEROS = memoryview(bytes(8 * _BLOCK_WORDS))
@@ -16,13 +18,19 @@ def pair_sign(own: int, other: int) -> int:
     return 1 if own < other else -1
 
 
-def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]]) -> None:
+def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]], threads: int = 1) -> None:
     """Add (+1) or subtract (-1) each seed's mask, in place, modulo 2**64."""
-    seeds = dict(masks)
-    operations = [np.add if sign > 0 else np.subtract for sign in seeds.values()]
-    for span, index, mask in _blocks(list(seeds), len(words)):
-        block = words[span]
-        operations[index](block, mask, out=block)
+    signs = dict(masks)
+    locks = [threading.Lock() for _ in range(0, len(words), _BLOCK_WORDS)]
+
+    def apply(seeds: list[bytes]) -> None:
+        operations = [np.add if signs[seed] > 0 else np.subtract for seed in seeds]
+        for span, index, mask in _blocks(seeds, len(words)):
+            with locks[span.start // _BLOCK_WORDS]:
+                operations[index](words[span], mask, out=words[span])
+
+    pool = LocalPool(threads if len(locks) > 1 else 1)
+    list(pool.map(apply, [list(signs)[at :: pool.size] for at in range(pool.size)]))
 
 
 def mask_products(seeds: list[bytes], directions: Array) -> Array:

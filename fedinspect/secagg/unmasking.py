@@ -10,6 +10,7 @@ from fedinspect.arrays import Array
 from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import Graph
 from fedinspect.secagg.masks import apply_masks, as_words, mask_products, pair_sign
+from fedinspect.workers.local import LocalPool
 
 
 class RoundFailedError(Exception):
@@ -66,7 +67,8 @@ class Unmasker:
 
     def unmask(self, total: Array) -> Array:
         """The real sum, from the sum of the uploads, which is overwritten."""
-        apply_masks(total, [mask for node in self._uploaded for mask in self._known_masks(node)])
+        masks = [mask for node in self._uploaded for mask in self._known_masks(node)]
+        apply_masks(total, masks, LocalPool().size)
         values = fixed_point.decode(total)
         # A mask that didn't cancel leaves numbers of about 2**63 units.
         if (
