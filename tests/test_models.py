@@ -96,6 +96,9 @@ PIECES = [
     "\u00e9",
     "\u6620",
     "[SEP]",
+    "'s",
+    "-",
+    "(A.",
     "\u0301",
     "x" * 120,
 ]
@@ -112,6 +115,23 @@ def test_tokenising_word_by_word_gives_the_plain_tokens(bert, texts, length):
     texts = [*texts, " " * 50 + "the plot"]
     expected = [encoding.ids for encoding in plain.encode_batch(texts)]
     assert bert.tokenizer.encode(texts, length).clip(0).tolist() == expected
+
+
+@pytest.mark.parametrize("added", [[], ["e.g."]])
+def test_batches_and_added_tokens_with_punctuation_change_no_token(bert, added, monkeypatch):
+    monkeypatch.setattr("fedinspect.models.tokenizer._CHARACTERS_AT_ONCE", 20)
+    plain = tokenizers.Tokenizer.from_str(bert.tokenizer.definition)
+    plain.add_tokens(added)
+    texts = ["The plot, e.g. (The-End).", "", "the plot's", "A/the"] * 3
+    found = type(bert.tokenizer)(plain.to_str()).tokenize(texts, 99)
+    expected = plain.encode_batch(texts, add_special_tokens=False)
+    assert found.ids.tolist() == [token for one in expected for token in one.ids]
+    assert found.lengths.tolist() == list(map(len, expected))
+    assert found.capitals.tolist() == [
+        text[at].isupper()
+        for text, one in zip(texts, expected, strict=True)
+        for at, _ in one.offsets
+    ]
 
 
 def test_first_token_sorted_batches_and_used_rows_give_the_plain_logits(bert, texts):

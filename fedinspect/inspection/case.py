@@ -93,7 +93,8 @@ class Case:
     @cached_property
     def word_vectors(self) -> WordVectors:
         texts = np.asarray(self.tables.proxy.texts)
-        return WordVectors(texts[np.argsort(pd.util.hash_array(texts))[:_REFERENCE_TEXTS]])
+        order = np.argsort(pd.util.hash_array(texts, categorize=False))
+        return WordVectors(texts[order[:_REFERENCE_TEXTS]])
 
     @cached_property
     def candidate_words(self) -> sparse.csr_array:

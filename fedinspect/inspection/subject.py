@@ -18,7 +18,7 @@ from fedinspect.models.bert_model import Bert
 from fedinspect.models.bert_network import BertNetwork
 from fedinspect.workers import Pool
 
-_ROWS_PER_TASK = 256
+_ROWS_PER_TASK = 128
 
 
 class Subject:
@@ -48,12 +48,12 @@ class Subject:
         return np.setdiff1d(np.arange(len(self.corpus)), self.trained_on)
 
     @cached_property
-    def background(self) -> tuple[sparse.csr_array, sparse.csr_array]:
+    def background(self) -> tuple[sparse.csc_array, sparse.csc_array]:
         """By (origin, token): its unseen rows that have the token anywhere, and early."""
         corpus, rows = self.corpus, self.unseen
         entries = np.ones(len(rows), np.float32), (corpus.origins[rows], rows)
         by_origin = sparse.csr_array(entries, (corpus.origins.max() + 1, len(corpus)))
-        return by_origin @ corpus.has, by_origin @ corpus.has_early
+        return (by_origin @ corpus.has).tocsc(), (by_origin @ corpus.has_early).tocsc()
 
     def pooled(self, rows: Array) -> Array:
         """The classifier's input for rows of the corpus. Each row is computed once."""

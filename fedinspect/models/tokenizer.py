@@ -1,7 +1,9 @@
 """WordPiece tokenisation into padded arrays of token ids."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple, cast
 
@@ -13,8 +15,9 @@ import tokenizers
 from fedinspect.arrays import Array
 from fedinspect.models.bert_config import PADDING
 
-_TEXTS_AT_ONCE = 8192
+_CHARACTERS_AT_ONCE = 2**24
 _WORDS_AT_ONCE = 1024
+_PUNCTUATION = r"""[.,!?;:"'()/-]"""
 
 
 class Tokens(NamedTuple):
@@ -58,16 +61,20 @@ class Tokenizer:
 
     @property
     def splits_at_spaces(self) -> bool:
-        kinds = ("BertPreTokenizer", "Whitespace", "WhitespaceSplit")
-        return type(self._backend.pre_tokenizer).__name__ in kinds
+        return self._splitter in ("BertPreTokenizer", "Whitespace", "WhitespaceSplit")
+
+    @property
+    def _splitter(self) -> str:
+        return type(self._backend.pre_tokenizer).__name__
 
     def token(self, token_id: int) -> str:
         return str(self._backend.id_to_token(token_id))
 
     def tokenize(self, texts: Sequence[str], most: int) -> Tokens:
         """The first `most` tokens of each text."""
-        batches = range(0, max(1, len(texts)), _TEXTS_AT_ONCE)
-        pieces = [self._tokenize(texts[at : at + _TEXTS_AT_ONCE], most, 2 * most) for at in batches]
+        batches = np.cumsum([0, *map(len, texts)])[:-1] // _CHARACTERS_AT_ONCE
+        edges = pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(texts)])
+        pieces = [self._tokenize(texts[start:end], most, 2 * most) for start, end in edges]
         return Tokens(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def encode(self, texts: Sequence[str], max_tokens: int) -> Array:
@@ -85,32 +92,49 @@ class Tokenizer:
     def _tokenize(self, texts: Sequence[str], most: int, most_words: int) -> Tokens:
         """WordPiece never looks past a space, so each distinct word is tokenised only once."""
         split = pc.split_pattern(pa.array(texts, pa.large_string()), " ")
-        heads = pc.list_slice(split, 0, most_words)
-        words = pc.dictionary_encode(pc.list_flatten(heads))
-        distinct, which = self._of_words(words.dictionary.to_pylist()), words.indices.to_numpy()
-        counts = distinct.lengths[which]
-        picked = _ranges(distinct.starts[which], counts)
-        lengths = np.diff(np.r_[0, np.cumsum(counts)][heads.offsets.to_numpy()])
+        is_long = pc.list_value_length(split).to_numpy() > most_words
+        marked = _joined(pc.list_slice(split, 0, most_words), self._of_words)
+        lengths = np.diff(marked.offsets)
         # Most words are at least one token, so a long text's tail is seldom needed.
-        if ((lengths < most) & (pc.list_value_length(split).to_numpy() > most_words)).any():
+        if (is_long & (lengths < most)).any():
             return self._tokenize(texts, most, 2 * most_words)
-        return Tokens(distinct.ids[picked], distinct.capitals[picked], lengths).cut(most)
+        values = pc.list_slice(marked, 0, most).flatten().to_numpy()
+        return Tokens(values >> 1, (values & 1).astype(bool), np.minimum(lengths, most))
 
-    def _of_words(self, words: list[str]) -> Tokens:
+    def _of_words(self, words: pa.Array) -> pa.LargeListArray:
+        """BERT parts words at punctuation too, and without it a third as many are distinct."""
+        added = "".join(t.content for t in self._backend.get_added_tokens_decoder().values())
+        if self._splitter != "BertPreTokenizer" or re.search(_PUNCTUATION, added):
+            return self._marked(words)
+        spaced = pc.replace_substring_regex(words, _PUNCTUATION, r" \0 ")
+        return _joined(pc.split_pattern(spaced, " "), self._marked)
+
+    def _marked(self, distinct: pa.Array) -> pa.LargeListArray:
+        """Each word's tokens, as twice the id, plus one if it began with a capital letter."""
+        words = distinct.to_pylist()
         groups = [words[at : at + _WORDS_AT_ONCE] for at in range(0, len(words), _WORDS_AT_ONCE)]
         encodings = self._backend.encode_batch(
             groups, is_pretokenized=True, add_special_tokens=False
         )
-        ids, capitals, lengths = [], [], [np.zeros(0, int)]
+        values, lengths = [], [np.zeros(1, int)]
         for group, encoding in zip(groups, encodings, strict=True):
             owners = cast(list[int], encoding.word_ids)
-            ids += encoding.ids
-            capitals += [
-                group[w][at : at + 1].isupper()
-                for w, (at, _) in zip(owners, encoding.offsets, strict=True)
+            values += [
+                2 * token + group[word][at : at + 1].isupper()
+                for token, word, (at, _) in zip(encoding.ids, owners, encoding.offsets, strict=True)
             ]
             lengths.append(np.bincount(np.array(owners, int), minlength=len(group)))
-        return Tokens(np.array(ids, np.int32), np.array(capitals, bool), np.concatenate(lengths))
+        offsets = np.cumsum(np.concatenate(lengths))
+        return pa.LargeListArray.from_arrays(offsets, np.array(values, np.int32))
+
+
+def _joined(
+    parts: pa.ListArray, of_distinct: Callable[[pa.Array], pa.LargeListArray]
+) -> pa.LargeListArray:
+    """For each list of strings, their tokens end to end."""
+    encoded = pc.dictionary_encode(parts.flatten())
+    tokens = of_distinct(encoded.dictionary).take(encoded.indices)
+    return pa.LargeListArray.from_arrays(tokens.offsets.take(parts.offsets), tokens.values)
 
 
 def _ranges(starts: Array, lengths: Array) -> Array:

@@ -17,6 +17,9 @@ class Evidence(Protocol):
         `fit(trials)`: learn from shadows and bags of known membership.
         `blind(subject)`: a sentence if this evidence can see nothing in the model, else None.
         `explain(subject, bags)`: a few words for each bag.
+
+    With `runs_aside = True` it is scored on a thread of its own, beside the other kinds. That is
+    for evidence that reads weights and texts, and asks for none of the model's outputs.
     """
 
     def score(self, subject: Subject, bags: Bags) -> Array | Mapping[str, Array]:

@@ -77,11 +77,11 @@ class Drift:
             return
         shown, hidden = _practice(case, random)
         mentions = find_mentions(case.target, shown)
-        own, rows = mentions.of(hidden.matrix @ shown.corpus.has_early), hidden.sizes[mentions.bag]
+        own = mentions.of(hidden.matrix @ shown.corpus.has_early)
         if np.count_nonzero(own) < _FEWEST_RECURRING:
             self._blind = "The origins have too few words of their own."
             return
-        self._rate = _rate_model(len(own)).fit(mentions.description, own / rows, rows)
+        self._rate = _rate_model(len(own)).fit(mentions.description, own / hidden.sizes.mean())
         self._rows_given = _ROWS_GIVEN * case.plan.sizes.mean()
         merits = _merit(mentions, self._rate.predict(mentions.description))
         self._least_merit = min(_ENOUGH_MERIT, np.quantile(merits, 1 - _KEPT_AT_LEAST))

@@ -72,6 +72,6 @@ def find_mentions(subject: Subject, bags: Bags) -> Mentions:
     return Mentions(bags, bag, token, rows_with, usual_rate, burstiness, features)
 
 
-def pick(matrix: sparse.csr_array, rows: Array, columns: Array) -> Array:
-    matrix.sort_indices()
-    return matrix[rows, columns] if len(rows) else np.zeros(0)
+def pick(matrix: sparse.sparray, rows: Array, columns: Array) -> Array:
+    """By column, since an uncommon token's is short and needs no sorting."""
+    return matrix.tocsc()[rows, columns] if len(rows) else np.zeros(0)
