@@ -4,6 +4,21 @@ import numpy as np
 from race import Laps
 
 
+def mlp_start() -> list[np.ndarray]:
+    """The kernels and biases that every contender's MLP starts from."""
+    random = np.random.default_rng(0)
+    shapes = {(64, 32): 0.15, (32,): 0, (32, 10): 0.2, (10,): 0}
+    return [random.normal(0, spread, shape).astype(np.float32) for shape, spread in shapes.items()]
+
+
+def _keras_mlp() -> object:
+    from fedinspect.models.dense import build_dense
+
+    model = build_dense(64, 10, [32], seed=0)
+    model.set_weights(mlp_start())
+    return model
+
+
 def ours(kind: str, clients: list[tuple], test: tuple, rounds: int, **federation: object) -> dict:
     from flwr.serverapp.strategy import FedAvg
 
@@ -22,8 +37,11 @@ def ours(kind: str, clients: list[tuple], test: tuple, rounds: int, **federation
     config = {"federation": {"rounds": rounds + 1, **federation}}
     few = (test[0][:16], test[1][:16])
     strategy = Timed(fraction_evaluate=0.0)
+    start = kind
+    if kind == "mlp":
+        start, config["training"] = _keras_mlp(), {"optimizer": "sgd", "learning_rate": 0.1}
     model = fedinspect.run(
-        config, data=clients, validation=few, model=kind, strategy=strategy
+        config, data=clients, validation=few, model=start, strategy=strategy
     ).model
     x = test[0] if kind == "mlp" else model.encode(test[0])
     return {

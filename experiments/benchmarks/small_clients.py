@@ -7,6 +7,8 @@ import numpy as np
 from race import race
 from sklearn.datasets import load_digits
 
+ROUNDS = 5
+
 
 def data(given: Namespace) -> tuple[list[tuple], tuple]:
     x, y = load_digits(return_X_y=True)
@@ -19,8 +21,8 @@ def data(given: Namespace) -> tuple[list[tuple], tuple]:
 
 if __name__ == "__main__":
     contenders = {
-        "ours": lambda given: federations.ours("mlp", *data(given), 8, secure=False),
-        "pfl": lambda given: federations.pfl("mlp", *data(given), 8),
-        "flower": lambda given: federations.flower("mlp", *data(given), 1),
+        "ours": lambda given: federations.ours("mlp", *data(given), ROUNDS, secure=False),
+        "pfl": lambda given: federations.pfl("mlp", *data(given), ROUNDS),
+        "flower": lambda given: federations.flower("mlp", *data(given), ROUNDS),
     }
     race(__doc__, contenders, size=1000)

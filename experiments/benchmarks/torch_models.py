@@ -4,6 +4,7 @@ from functools import cache
 
 import numpy as np
 import torch
+from federations import mlp_start
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 BATCH = 16
@@ -19,6 +20,8 @@ class Classifier(torch.nn.Module):
             self.inner = torch.nn.Sequential(
                 torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10)
             )
+            for weight, start in zip(self.parameters(), mlp_start(), strict=True):
+                weight.data = torch.tensor(start.T.copy())
         else:
             import transformers
 
