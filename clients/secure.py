@@ -61,15 +61,19 @@ class SecureMod:
         self, me: Participant, step: Any, message: Message, context: Context, vector: str
     ) -> RecordDict:
         if step["stage"] == Stage.SHARES:
-            shares = me.share(step["circle"], step["keys"], step["threshold"])
-            return RecordDict({SECURE: ConfigRecord({"shares": shares})})
+            answer = ConfigRecord(
+                {"shares": me.share(step["circle"], step["keys"], step["threshold"])}
+            )
+            if step["vote"]:
+                answer["vote"] = me.vote(views(context.state.array_records[vector])[0])
+            return RecordDict({SECURE: answer})
         if step["stage"] == Stage.UPLOAD:
             values = views(context.state.array_records[vector])[0]
 
             def mask(words: Array) -> None:
                 me.mask(fixed_point.encode(values, step["share"], words), step["shares"])
 
-            upload = filled_record(len(values), "uint64", mask)
+            upload = filled_record(len(values), step["words"], mask)
             if not (self._keep_update and vector == UPDATE):
                 del context.state[vector]
             return RecordDict({ARRAYS: upload})

@@ -11,7 +11,7 @@ from flwr.serverapp import Grid
 from fedinspect.arrays import Array
 from fedinspect.federation.protocol import ARRAYS, EXAMPLES, SECURE, Stage
 from fedinspect.federation.records import only, to_record, views
-from fedinspect.secagg import fixed_point
+from fedinspect.secagg import fixed_point, width
 from fedinspect.secagg.graph import Graph
 from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker
 
@@ -59,6 +59,7 @@ class SecureSum:
         keys = {node: self.replies[node].content.pop(SECURE)["keys"] for node in weights}
         _require(len(keys), quorum)
         graph = Graph.draw(sorted(keys), quorum, self._number)
+        voting = size >= width.FEWEST_WORDS and not self._keep_uploads  # projection needs 64 bits
 
         def introduction(node: int) -> dict[str, Any]:
             circle = graph.circles[node]
@@ -66,20 +67,24 @@ class SecureSum:
                 "circle": circle,
                 "keys": [keys[n] for n in circle],
                 "threshold": graph.threshold,
+                "vote": voting,
             }
 
+        answers = dict(self._ask(Stage.SHARES, {node: introduction(node) for node in keys}))
         dealt = {
             node: dict(zip(graph.circles[node], answer[SECURE]["shares"], strict=True))
-            for node, answer in self._ask(Stage.SHARES, {n: introduction(n) for n in keys})
+            for node, answer in sorted(answers.items())
         }
+        narrow = voting and width.all_fit(answer[SECURE]["vote"] for answer in answers.values())
+        total = np.zeros(size, np.uint32 if narrow else np.uint64)
         _require(len(dealt), quorum)
         planned = sum(weights[node] for node in dealt)
 
         def call_to_upload(node: int) -> dict[str, Any]:
             sealed = [dealt[n][node] if n in dealt else b"" for n in graph.circles[node]]
-            return {"shares": sealed, "share": weights[node] / planned}
+            return {"shares": sealed, "share": weights[node] / planned, "words": total.dtype.name}
 
-        total, uploaded = self._add_uploads({node: call_to_upload(node) for node in dealt}, size)
+        uploaded = self._add_uploads({node: call_to_upload(node) for node in dealt}, total)
         _require(len(uploaded), quorum)
         self._unmasker = Unmasker(graph, keys, dealt, uploaded)  # type: ignore[arg-type]
 
@@ -113,14 +118,12 @@ class SecureSum:
             values *= np.array(steps) * self._scale
         return projection
 
-    def _add_uploads(
-        self, calls: Mapping[int, dict[str, Any]], size: int
-    ) -> tuple[Array, set[int]]:
-        """The masked sum, and who is in it. Each upload is let go as soon as it is added."""
-        total, uploaded = np.zeros(size, np.uint64), set()
+    def _add_uploads(self, calls: Mapping[int, dict[str, Any]], total: Array) -> set[int]:
+        """Add each to `total` and let it go, as it arrives. Gives the nodes in the sum."""
+        uploaded = set()
         for node, answer in self._ask(Stage.UPLOAD, calls):
             words = views(answer[ARRAYS])[0]
-            if words.shape != (size,) or words.dtype != np.uint64:
+            if words.shape != total.shape or words.dtype != total.dtype:
                 self.rejected[node] = "its upload is not of the model's size"
                 continue
             total += words
@@ -128,7 +131,7 @@ class SecureSum:
             uploaded.add(node)
             if self._keep_uploads:
                 self._uploads[node] = answer[ARRAYS]
-        return total, uploaded
+        return uploaded
 
     def _enrol(
         self, replies: Iterable[Message], rows: Mapping[int, int] | None

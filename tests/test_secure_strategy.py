@@ -1,5 +1,7 @@
 """The secure strategy and its mod, talking to each other over a Grid."""
 
+from itertools import combinations
+
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
@@ -13,6 +15,7 @@ from fedinspect.federation.flower_internals import FIRST_NODE
 from fedinspect.federation.grid import SimulationGrid
 from fedinspect.federation.protocol import Stage
 from fedinspect.federation.records import filled_record, views
+from fedinspect.secagg import width
 from fedinspect.strategies import SecureAggregation
 from fedinspect.workers import LocalPool
 
@@ -48,9 +51,11 @@ class Nodes:
             self.sent.append((stage, RecordDict(dict(reply.content))))
         return [reply]
 
-    def play(self, strategy=None, **options):
+    def play(self, strategy=None, keep_uploads=True, **options):
         grid = SimulationGrid(self, len(self.models), LocalPool(1))
-        self.secure = SecureAggregation(strategy or flower.FedAvg(), keep_uploads=True, **options)
+        self.secure = SecureAggregation(
+            strategy or flower.FedAvg(), keep_uploads=keep_uploads, **options
+        )
         start = ArrayRecord([np.zeros_like(self.models[0])])
         replies = grid.send_and_receive(self.secure.configure_train(1, start, ConfigRecord(), grid))
         arrays, _ = self.secure.aggregate_train(1, replies)
@@ -230,3 +235,50 @@ def test_large_uploads_that_are_kept_stay_whole():
         assert np.abs(nodes.play() - models.mean(axis=0)).max() < 1e-8
         found = nodes.secure.project(np.ones((1, 2**18))).values
         assert np.concatenate(list(found.values())) == pytest.approx(models.sum(axis=1) / 5)
+
+
+def word_sizes(nodes):
+    uploads = (content["arrays"] for stage, content in nodes.sent if stage == Stage.UPLOAD)
+    return {views(upload)[0].itemsize for upload in uploads}
+
+
+@pytest.mark.parametrize(
+    ("entry", "leave", "size"),
+    [
+        (1.0, {}, 4),
+        (-1.0, {1: Stage.KEYS, 2: Stage.UPLOAD}, 4),
+        (1.0, {1: Stage.UNMASK}, 4),
+        (1.0, {1: Stage.SHARES}, 8),
+        (1.001, {}, 8),
+        (-300.0, {}, 8),
+    ],
+)
+def test_narrow_words_are_used_only_where_they_give_the_same_bits(entry, leave, size):
+    models = random_models(7, 100_001).clip(-1, 1)
+    models[:, 5], models[3, 9] = np.sign(entry), entry
+    voting, wide = (Nodes(models, list(range(1, 8)), leave) for _ in range(2))
+    assert (voting.play(keep_uploads=False) == wide.play()).all()
+    assert (word_sizes(voting), word_sizes(wide)) == ({size}, {8})
+
+
+def test_no_vote_or_narrow_upload_says_anything_alone():
+    nodes = Nodes(np.zeros((4, 2**16)), [1] * 4)
+    nodes.play(keep_uploads=False)
+    votes = [content["secagg"]["vote"] for stage, content in nodes.sent if stage == Stage.SHARES]
+    assert width.all_fit(votes)
+    assert not any(width.all_fit(some) for n in (1, 2, 3) for some in combinations(votes, n))
+    for stage, content in nodes.sent:
+        if stage == Stage.UPLOAD:
+            bits = np.unpackbits(views(content["arrays"])[0].view(np.uint8))
+            assert bits.mean() == pytest.approx(0.5, abs=0.01)
+
+
+def test_a_narrow_mask_that_does_not_cancel_is_noticed():
+    def tamper(at, stage, reply):
+        if (at, stage) == (0, Stage.UPLOAD):
+            noise = np.random.default_rng(0).integers(2**32, size=2**16, dtype=np.uint32)
+            reply.content["arrays"] = ArrayRecord([noise])
+
+    nodes = Nodes(np.zeros((4, 2**16)), [1] * 4, tamper=tamper)
+    assert nodes.play(keep_uploads=False) is None
+    assert "don't cancel" in nodes.secure.failure

@@ -1,7 +1,8 @@
-"""Real vectors as 64-bit words, within bounds that rule out wrapping around.
+"""Real vectors as words, within bounds that rule out wrapping around.
 
 An upload is a client's update times its share of the examples. Its length is at most 2**42 units
 and a direction's 2**20, so neither a sum of a million uploads nor an inner product reaches 2**63.
+Words of 32 bits are the low halves of these, where `width` shows that they are enough.
 """
 
 import math
@@ -34,7 +35,8 @@ def encode(values: Array, share: float = 1.0, out: Array | None = None) -> Array
             units *= share / UNIT
             lengths.append(_length(units))
             units += _ROUNDER
-            np.subtract(units.view(np.uint64), _ROUNDER.view(np.uint64), out=words[span])
+            bits = units.view(np.uint64)
+            words[span] = np.subtract(bits, _ROUNDER.view(np.uint64), out=bits)
     length = math.hypot(*lengths) * UNIT
     if not np.isfinite(length):
         raise NotRepresentableError("its update holds NaN or infinite values")
@@ -47,11 +49,7 @@ def encode(values: Array, share: float = 1.0, out: Array | None = None) -> Array
 
 
 def decode(words: Array) -> Array:
-    """The values, in the words' own memory."""
-    values = words.view(np.float64)
-    for start in range(0, len(words), _BLOCK):
-        span = slice(start, start + _BLOCK)
-        values[span] = words[span].view(np.int64) * UNIT
+    values: Array = words.view(f"i{words.itemsize}") * UNIT
     return values
 
 

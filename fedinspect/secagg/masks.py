@@ -9,8 +9,7 @@ from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from fedinspect.arrays import Array
 from fedinspect.workers.local import LocalPool
 
-_BLOCK_WORDS = 49_152
-_ZEROS = memoryview(bytes(8 * _BLOCK_WORDS))
+_ZEROS = memoryview(bytes(393_216))  # a block
 
 
 def pair_sign(own: int, other: int) -> int:
@@ -19,14 +18,15 @@ def pair_sign(own: int, other: int) -> int:
 
 
 def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]], threads: int = 1) -> None:
-    """Add (+1) or subtract (-1) each seed's mask, in place, modulo 2**64."""
+    """Add (+1) or subtract (-1) each seed's mask, in place, wrapping around."""
     signs = dict(masks)
-    locks = [threading.Lock() for _ in range(0, len(words), _BLOCK_WORDS)]
+    starts = range(0, len(words), len(_ZEROS) // words.itemsize)
+    locks = {start: threading.Lock() for start in starts}
 
     def apply(seeds: list[bytes]) -> None:
         operations = [np.add if signs[seed] > 0 else np.subtract for seed in seeds]
-        for span, index, mask in _blocks(seeds, len(words)):
-            with locks[span.start // _BLOCK_WORDS]:
+        for span, index, mask in _blocks(seeds, len(words), words.itemsize):
+            with locks[span.start]:
                 operations[index](words[span], mask, out=words[span])
 
     pool = LocalPool(threads if len(locks) > 1 else 1)
@@ -48,15 +48,16 @@ def as_words(integers: Array) -> Array:
     return integers.astype(np.int64).view(np.uint64)
 
 
-def _blocks(seeds: list[bytes], size: int) -> Iterator[tuple[slice, int, Array]]:
+def _blocks(seeds: list[bytes], size: int, width: int = 8) -> Iterator[tuple[slice, int, Array]]:
     """(where, which seed, that stretch of its mask), in one reused buffer."""
     # Each seed is used for one mask only, so the nonce can be zero. GCM encrypts by counter mode
     # too, and OpenSSL's code for it is nearly three times as fast; its tag is never computed.
     streams = [Cipher(algorithms.AES(seed), modes.GCM(bytes(12))).encryptor() for seed in seeds]
-    buffer = bytearray(8 * min(size, _BLOCK_WORDS) + 16)
-    for start in range(0, size, _BLOCK_WORDS):
-        count = min(_BLOCK_WORDS, size - start)
-        zeros, mask = _ZEROS[: 8 * count], np.frombuffer(buffer, "<u8", count)
+    most = len(_ZEROS) // width
+    buffer = bytearray(width * min(size, most) + 16)
+    for start in range(0, size, most):
+        count = min(most, size - start)
+        zeros, mask = _ZEROS[: width * count], np.frombuffer(buffer, f"<u{width}", count)
         for index, stream in enumerate(streams):
             stream.update_into(zeros, buffer)
             yield slice(start, start + count), index, mask

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fedinspect.arrays import Array
-from fedinspect.secagg import keys, shamir
+from fedinspect.secagg import keys, shamir, width
 from fedinspect.secagg.masks import apply_masks, mask_products, pair_sign
 
 MOST_PROJECTIONS = 3
@@ -59,6 +59,11 @@ class Participant:
             keys.seal(key, self.node, of_seed + of_secret)
             for key, of_seed, of_secret in zip(self.seal_keys, *halves, strict=True)
         ]
+
+    def vote(self, values: Array) -> bytes:
+        """On the width of the words. Its masks rest on the seal keys, which are never shared."""
+        pairs = zip(self.circle, self.seal_keys, strict=True)
+        return width.vote(values, self.node, {n: key for n, key in pairs if n != self.node})
 
     def mask(self, words: Array, sealed: Sequence[bytes]) -> None:
         """Mask `words` in place. `sealed` has each circle member's share, or b"" if it left."""

@@ -7,7 +7,7 @@ from itertools import islice
 import numpy as np
 
 from fedinspect.arrays import Array
-from fedinspect.secagg import fixed_point, keys, shamir
+from fedinspect.secagg import fixed_point, keys, shamir, width
 from fedinspect.secagg.graph import Graph
 from fedinspect.secagg.masks import apply_masks, as_words, mask_products, pair_sign
 from fedinspect.workers.local import LocalPool
@@ -70,11 +70,11 @@ class Unmasker:
         masks = [mask for node in self._uploaded for mask in self._known_masks(node)]
         apply_masks(total, masks, LocalPool().size)
         values = fixed_point.decode(total)
-        # A mask that didn't cancel leaves numbers of about 2**63 units.
-        if (
-            max(values.max(initial=0), -values.min(initial=0))
-            > len(self._uploaded) * fixed_point.LONGEST_UPLOAD
-        ):
+        bound = len(self._uploaded) * fixed_point.LONGEST_UPLOAD
+        if total.dtype == np.uint32:
+            bound = width.LARGEST_ENTRY + len(self._uploaded) * fixed_point.UNIT
+        # A mask that didn't cancel leaves numbers as large as the words can hold.
+        if width.largest(values) > bound:
             raise RoundFailedError("the masks don't cancel: a client broke the protocol")
         return values
 
