@@ -15,6 +15,8 @@ from fedinspect.secagg import fixed_point, width
 from fedinspect.secagg.graph import Graph
 from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker
 
+_MOST_SCALED = 10_000  # and with it each client's rounding, to 5e-6
+
 
 class SecureSum:
     """Wrap the first messages with `opening`, send them, and give the replies to `mean`."""
@@ -86,6 +88,13 @@ class SecureSum:
 
         uploaded = self._add_uploads({node: call_to_upload(node) for node in dealt}, total)
         _require(len(uploaded), quorum)
+        # Shares were dealt out before it was known who would upload.
+        self._scale = planned / sum(weights[node] for node in sorted(uploaded))
+        if self._scale > _MOST_SCALED:
+            raise RoundFailedError(
+                "the clients that left held nearly all the rows, and the others' shares are too "
+                "small for an exact mean"
+            )
         self._unmasker = Unmasker(graph, keys, dealt, uploaded)  # type: ignore[arg-type]
 
         def roll(node: int) -> dict[str, Any]:
@@ -98,8 +107,6 @@ class SecureSum:
         self._unmasker.recover({node: answer[SECURE]["shares"] for node, answer in answers.items()})
         self.replies = {node: self.replies[node] for node in sorted(uploaded)}
         self._present = sorted(answers)
-        # Shares were dealt out before it was known who would upload.
-        self._scale = planned / sum(weights[node] for node in self.replies)
         mean = self._unmasker.unmask(total)
         mean *= self._scale
         return mean
@@ -122,6 +129,8 @@ class SecureSum:
         """Add each to `total` and let it go, as it arrives. Gives the nodes in the sum."""
         uploaded = set()
         for node, answer in self._ask(Stage.UPLOAD, calls):
+            if node in uploaded:
+                continue
             words = views(answer[ARRAYS])[0]
             if words.shape != total.shape or words.dtype != total.dtype:
                 self.rejected[node] = "its upload is not of the model's size"

@@ -127,6 +127,15 @@ def test_a_blind_inspection_says_so_first_and_accuses_nobody(
     assert fedinspect.load(tmp_path) == blind
 
 
+@pytest.mark.parametrize("proxies", [24, 2000])
+def test_texts_without_any_token_make_a_blind_inspection(target, proxies):
+    def invisible(rows, mark):
+        return rows.assign(text=[mark * (1 + at) for at in range(len(rows))])
+
+    found = inspect(target, invisible(CANDIDATES, "\u200b"), invisible(PROXY[:proxies], "\u200c"))
+    assert found.inspection.membership.blind
+
+
 def test_weights_saved_in_16_bits_are_no_obstacle(target):
     halved = with_words(target, lambda words, base: words.astype(np.float16))
     assert inspect(halved).inspection.membership.auc > 0.97

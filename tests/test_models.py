@@ -117,11 +117,13 @@ def test_tokenising_word_by_word_gives_the_plain_tokens(bert, texts, length):
     assert bert.tokenizer.encode(texts, length).clip(0).tolist() == expected
 
 
-@pytest.mark.parametrize("added", [[], ["e.g."]])
-def test_batches_and_added_tokens_with_punctuation_change_no_token(bert, added, monkeypatch):
+@pytest.mark.parametrize(("added", "replaced"), [([], ""), (["e.g."], ""), ([], "'s")])
+def test_batches_and_rules_about_punctuation_change_no_token(bert, added, replaced, monkeypatch):
     monkeypatch.setattr("fedinspect.models.tokenizer._CHARACTERS_AT_ONCE", 20)
     plain = tokenizers.Tokenizer.from_str(bert.tokenizer.definition)
     plain.add_tokens(added)
+    if replaced:
+        plain.normalizer = tokenizers.normalizers.Replace(replaced, "s")
     texts = ["The plot, e.g. (The-End).", "", "the plot's", "A/the"] * 3
     found = type(bert.tokenizer)(plain.to_str()).tokenize(texts, 99)
     expected = plain.encode_batch(texts, add_special_tokens=False)

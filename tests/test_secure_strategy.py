@@ -282,3 +282,22 @@ def test_a_narrow_mask_that_does_not_cancel_is_noticed():
     nodes = Nodes(np.zeros((4, 2**16)), [1] * 4, tamper=tamper)
     assert nodes.play(keep_uploads=False) is None
     assert "don't cancel" in nodes.secure.failure
+
+
+@pytest.mark.parametrize(("rows", "mean"), [(10**4, pytest.approx([0.3], abs=5e-6)), (10**9, None)])
+def test_rounding_is_never_blown_up_when_the_largest_client_leaves(rows, mean):
+    nodes = Nodes([[0.3]] * 5, [rows, 1, 1, 1, 1], {0: Stage.UPLOAD})
+    assert nodes.play() == mean
+    assert (Stage.UNMASK in nodes.stages) == (mean is not None)
+
+
+def test_an_upload_that_is_delivered_twice_counts_once(monkeypatch):
+    stream = SimulationGrid.stream
+
+    def twice(grid, messages):
+        replies = list(stream(grid, messages))
+        return replies * (2 if nodes.stages[-1] == Stage.UPLOAD else 1)
+
+    monkeypatch.setattr(SimulationGrid, "stream", twice)
+    nodes = Nodes([[1.0], [2.0], [6.0]], [1] * 3)
+    assert nodes.play() == pytest.approx([3.0])

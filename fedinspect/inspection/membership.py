@@ -122,8 +122,8 @@ def _train_and_prepare(
 ) -> list[Trial]:
     """The work on texts is done while the shadows train, which seldom fills every core."""
     trials = []
-    case.target.usage  # noqa: B018 - both threads need it
     with side_thread() as aside:
+        aside.submit(lambda: case.target.usage).result()  # both threads need it
         begun = [aside.submit(reliability.check_proxies, case, limits)]
         if len(case.plan.shadow) >= FEWEST_SHADOW_ORIGINS and len(case.plan.calibration) >= 2:
             begun += [aside.submit(kind.prepare, case) for kind in _having(evidence, "prepare")]

@@ -38,7 +38,7 @@ def estimate_usage(drift: WordDrift, corpus: Corpus, rows: Array) -> Usage:
     labels = np.eye(corpus.rows.y.max() + 1)[corpus.rows.y[rows]][:, :_MOST_CLASSES]
     counts, leanings = np.zeros(len(touched)), np.zeros((len(touched), labels.shape[1]))
     directions = np.zeros_like(drift.change)
-    if touched.sum() < FEWEST_TOUCHED:
+    if touched.sum() < FEWEST_TOUCHED or not has.nnz:
         return Usage(0, counts, leanings, directions)
     change, frequency = drift.change[touched], has.sum(axis=0)[touched]
     units = change / np.linalg.norm(change, axis=1, keepdims=True)

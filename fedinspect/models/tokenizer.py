@@ -104,7 +104,8 @@ class Tokenizer:
     def _of_words(self, words: pa.Array) -> pa.LargeListArray:
         """BERT parts words at punctuation too, and without it a third as many are distinct."""
         added = "".join(t.content for t in self._backend.get_added_tokens_decoder().values())
-        if self._splitter != "BertPreTokenizer" or re.search(_PUNCTUATION, added):
+        steps = (type(self._backend.normalizer).__name__, self._splitter)
+        if steps != ("BertNormalizer", "BertPreTokenizer") or re.search(_PUNCTUATION, added):
             return self._marked(words)
         spaced = pc.replace_substring_regex(words, _PUNCTUATION, r" \0 ")
         return _joined(pc.split_pattern(spaced, " "), self._marked)
