@@ -110,5 +110,5 @@ if __name__ == "__main__":
         )
         published = pd.DataFrame(np.transpose(PAPER[name]), list(methods)[:10], MEASURES)
         print(f"\n{name} origins, {len(runs)} seeds")
-        print(ours.join(published.add_prefix("paper's ")).fillna("").to_string())
+        print(ours.join(published.add_prefix("paper's ")).to_string(na_rep=""))
         print(cells[~cells.index.str.contains("|", regex=False)].to_string(), flush=True)
