@@ -106,9 +106,21 @@ class BertPass:
         rate = self._config.dropout
         attended = self._dropout(self._dense(f"{layer}.attention_out", context), rate)
         hidden = self._norm(f"{layer}.attention_norm", hidden + attended)
-        inner = ACTIVATIONS[self._config.activation](self._dense(f"{layer}.inner", hidden))
-        output = self._dropout(self._dense(f"{layer}.out", inner), rate)
+        output = self._dropout(self._feed_forward(layer, hidden), rate)
         return self._norm(f"{layer}.out_norm", hidden + output)
+
+    def _feed_forward(self, layer: int, hidden: Tensor) -> Tensor:
+        if self._seed is None or self._config.activation != "gelu":
+            inner = ACTIVATIONS[self._config.activation](self._dense(f"{layer}.inner", hidden))
+            return self._dense(f"{layer}.out", inner)
+        # Training can't fuse GELU into the product, so its constants go into the smaller kernels.
+        root, weights = math.sqrt(0.5), self._weights
+        inner = self._product(hidden, root * weights[f"{layer}.inner.kernel"])
+        inner = ops.add(inner, root * weights[f"{layer}.inner.bias"])
+        output = self._product(
+            inner * (1.0 + ops.erf(inner)), root * weights[f"{layer}.out.kernel"]
+        )
+        return ops.add(output, weights[f"{layer}.out.bias"])
 
     def _pool(self, first: Tensor) -> Tensor:
         return ops.tanh(self._dense("pooler", first))

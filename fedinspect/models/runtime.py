@@ -97,13 +97,15 @@ def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
 
 
 def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:
-    """Dropout from 16 random bits a value, which halves the cost of drawing them."""
+    """Dropout from few random bits a value, since drawing them is most of its cost."""
     if ON_JAX:
         key = jax.random.fold_in(jax.random.key(seed), stream)
         keep = jax.random.bits(key, inputs.shape, "uint16") >= round(rate * 2**16)
     else:
         count = tf.size(inputs)
-        words = tf.random.stateless_uniform([(count + 1) // 2], [seed, stream], None, None, "int32")
-        halves = tf.reshape(tf.bitcast(words, "int16"), [-1])[:count]
-        keep = tf.reshape(halves, tf.shape(inputs)) >= round(rate * 2**16) - 2**15
+        words = tf.random.stateless_uniform([count // 4 + 1], [seed, stream], None, None, "int32")
+        draws = tf.reshape(tf.bitcast(words, "int8"), [-1])
+        # The spare byte rounds the threshold up or down, so that the rate is right to 16 bits.
+        edge = (round(rate * 2**16) - 2**15 + 128 + tf.cast(draws[-1], "int32")) // 256
+        keep = tf.reshape(draws[:count], tf.shape(inputs)) >= tf.cast(tf.minimum(edge, 127), "int8")
     return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - rate)))

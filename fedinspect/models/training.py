@@ -139,10 +139,12 @@ def _compiled_steps(network: Network, optimizer: str, pulled: bool) -> Callable[
                 slope += mu * (weights - start)
             if optimizer == "adam":
                 count = ops.cast(bounds[0] + at + 1, "float32")
-                mean = _BETA_1 * mean + (1 - _BETA_1) * slope
-                square = _BETA_2 * square + (1 - _BETA_2) * ops.square(slope)
-                root = ops.sqrt(1 - _BETA_2**count)
-                slope = root / (1 - _BETA_1**count) * mean / (ops.sqrt(square) + _EPSILON * root)
+                # The moments are kept as sums, and only the scalars make means of them.
+                mean = _BETA_1 * mean + slope
+                square = _BETA_2 * square + ops.square(slope)
+                root = ops.sqrt((1 - _BETA_2**count) / (1 - _BETA_2))
+                factor = root * (1 - _BETA_1) / (1 - _BETA_1**count)
+                slope = factor * (mean / (ops.sqrt(square) + _EPSILON * root))
             moved = weights - rates * (slope + decay * weights if pulled else slope)
             if network.trainable is not None:
                 moved = ops.where(network.trainable, moved, updated)
