@@ -9,7 +9,7 @@ from flwr.common.constant import ErrorCode
 from fedinspect.arrays import Array
 from fedinspect.federation.protocol import ARRAYS, GRADIENT, SECURE, TRANSIENT, UPDATE, Stage
 from fedinspect.federation.records import filled_record, only, to_flat, to_record, views
-from fedinspect.secagg import fixed_point
+from fedinspect.secagg import fixed_point, width
 from fedinspect.secagg.participant import Participant, RefusedError
 
 from .update import BadUpdateError, arrays_of, keep_update
@@ -44,7 +44,8 @@ class SecureMod:
                 else:
                     keep_update(start, reply, context)
                 del reply.content[only(reply.content, ArrayRecord)[0]]
-                me = Participant(message.metadata.dst_node_id)
+                fits = width.fits(views(context.state.array_records[vector])[0])
+                me = Participant(message.metadata.dst_node_id, fits)
                 reply.content[SECURE] = ConfigRecord({"keys": me.public_keys()})
             else:
                 if secrets not in context.state:
@@ -65,7 +66,7 @@ class SecureMod:
                 {"shares": me.share(step["circle"], step["keys"], step["threshold"])}
             )
             if step["vote"]:
-                answer["vote"] = me.vote(views(context.state.array_records[vector])[0])
+                answer["vote"] = me.vote()
             return RecordDict({SECURE: answer})
         if step["stage"] == Stage.UPLOAD:
             values = views(context.state.array_records[vector])[0]

@@ -16,10 +16,11 @@ from fedinspect.federation.flower_internals import (
     act_as_server,
     set_message_id,
 )
-from fedinspect.federation.protocol import TRANSIENT
+from fedinspect.federation.protocol import SECURE, TRANSIENT, UPDATE, Stage
 from fedinspect.workers import Pool
 
 Delivery = tuple[Metadata, dict[str, Any], RecordDict]
+_STAGES_WITHOUT_UPDATE = (Stage.SHARES, Stage.UNMASK, Stage.PROJECT)
 
 
 class Host(Protocol):
@@ -114,13 +115,17 @@ class SimulationGrid(Grid):
         records = [record for message in messages for record in message.content.values()]
         uses = Counter(map(id, records))
         common = {id(record): record for record in records if uses[id(record)] > 1}
+        held_back = {}  # an update is as large as the model, and travels only when it is needed
 
         def delivery(message: Message) -> Delivery:
             content = {
                 key: id(record) if id(record) in common else record
                 for key, record in message.content.items()
             }
-            state = self.states.pop(message.metadata.dst_node_id, None) or RecordDict()
+            node, step = message.metadata.dst_node_id, message.content.get(SECURE)
+            state = self.states.pop(node, None) or RecordDict()
+            if step and step.get("stage") in _STAGES_WITHOUT_UPDATE and UPDATE in state:
+                held_back[node] = state.pop(UPDATE)
             return message.metadata, content, state
 
         size = self._host.cohort
@@ -133,6 +138,8 @@ class SimulationGrid(Grid):
             cohort.clear()  # under Ray the states come back as copies
             for reply, state in answers:
                 node = reply.metadata.src_node_id
+                if node in held_back:
+                    state[UPDATE] = held_back.pop(node)
                 if state:
                     self.states[node] = state
                 if reply.has_error():

@@ -25,6 +25,7 @@ class Participant:
     """Its fields are plain values, so that it can wait in a Flower context between messages."""
 
     node: int
+    fits_narrow: bool = False
     mask_secret: bytes = field(default_factory=keys.new_secret)
     seal_secret: bytes = field(default_factory=keys.new_secret)
     self_seed: bytes = field(default_factory=keys.new_secret)
@@ -60,10 +61,12 @@ class Participant:
             for key, of_seed, of_secret in zip(self.seal_keys, *halves, strict=True)
         ]
 
-    def vote(self, values: Array) -> bytes:
+    def vote(self) -> bytes:
         """On the width of the words. Its masks rest on the seal keys, which are never shared."""
         pairs = zip(self.circle, self.seal_keys, strict=True)
-        return width.vote(values, self.node, {n: key for n, key in pairs if n != self.node})
+        return width.vote(
+            self.fits_narrow, self.node, {n: key for n, key in pairs if n != self.node}
+        )
 
     def mask(self, words: Array, sealed: Sequence[bytes]) -> None:
         """Mask `words` in place. `sealed` has each circle member's share, or b"" if it left."""

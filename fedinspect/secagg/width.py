@@ -24,9 +24,13 @@ def largest(values: Array) -> float:
     return float(np.maximum(values.max(initial=0), -values.min(initial=0)))
 
 
-def vote(values: Array, node: int, pair_keys: Mapping[int, bytes]) -> bytes:
+def fits(values: Array) -> bool:
+    return largest(values) <= LARGEST_ENTRY
+
+
+def vote(fitting: bool, node: int, pair_keys: Mapping[int, bytes]) -> bytes:
     """`pair_keys` are by neighbour, and must never be revealed."""
-    total = 0 if largest(values) <= LARGEST_ENTRY else 1 + secrets.randbelow(_RING - 1)
+    total = 0 if fitting else 1 + secrets.randbelow(_RING - 1)
     for other, key in pair_keys.items():
         mask = hashlib.blake2s(key=key, digest_size=8, person=b"width-1").digest()
         total += pair_sign(node, other) * int.from_bytes(mask)
