@@ -33,7 +33,6 @@ class SecureSum:
         self._grid, self._number, self._timeout = grid, number, timeout
         self._weighted_by, self._keep_uploads = weighted_by, keep_uploads
         self._uploads: dict[int, ArrayRecord] = {}
-        self._present: list[int] = []
         self.invited = 0
         self.replies: dict[int, Message] = {}
         """The first replies, which hold metrics and no arrays, of the nodes in the sum."""
@@ -86,7 +85,7 @@ class SecureSum:
             sealed = [dealt[n][node] if n in dealt else b"" for n in graph.circles[node]]
             return {"shares": sealed, "share": weights[node] / planned, "words": total.dtype.name}
 
-        uploaded = self._add_uploads({node: call_to_upload(node) for node in dealt}, total)
+        uploaded, kept = self._add_uploads({node: call_to_upload(node) for node in dealt}, total)
         _require(len(uploaded), quorum)
         # Shares were dealt out before it was known who would upload.
         self._scale = planned / sum(weights[node] for node in sorted(uploaded))
@@ -106,14 +105,14 @@ class SecureSum:
         answers = dict(self._ask(Stage.UNMASK, {node: roll(node) for node in sorted(uploaded)}))
         self._unmasker.recover({node: answer[SECURE]["shares"] for node, answer in answers.items()})
         self.replies = {node: self.replies[node] for node in sorted(uploaded)}
-        self._present = sorted(answers)
+        self._present, self._uploads = sorted(answers), kept
         mean = self._unmasker.unmask(total)
         mean *= self._scale
         return mean
 
     def project(self, directions: Array) -> Projection:
         """Each client's share of the mean, projected on each row of `directions`. Once a round."""
-        if not self._uploads or not self._present:
+        if not self._uploads:
             raise RuntimeError("Projection needs keep_uploads=True and a sum not yet projected.")
         encoded, steps = zip(*map(fixed_point.encode_direction, directions), strict=True)
         integers = np.stack(encoded)
@@ -125,9 +124,11 @@ class SecureSum:
             values *= np.array(steps) * self._scale
         return projection
 
-    def _add_uploads(self, calls: Mapping[int, dict[str, Any]], total: Array) -> set[int]:
-        """Add each to `total` and let it go, as it arrives. Gives the nodes in the sum."""
-        uploaded = set()
+    def _add_uploads(
+        self, calls: Mapping[int, dict[str, Any]], total: Array
+    ) -> tuple[set[int], dict[int, ArrayRecord]]:
+        """Add each to `total` as it arrives. Gives who is in the sum, and the uploads to keep."""
+        uploaded, kept = set(), {}
         for node, answer in self._ask(Stage.UPLOAD, calls):
             if node in uploaded:
                 continue
@@ -139,8 +140,8 @@ class SecureSum:
             del words  # or its bytes could not serve the next upload
             uploaded.add(node)
             if self._keep_uploads:
-                self._uploads[node] = answer[ARRAYS]
-        return uploaded
+                kept[node] = answer[ARRAYS]
+        return uploaded, kept
 
     def _enrol(
         self, replies: Iterable[Message], rows: Mapping[int, int] | None

@@ -227,6 +227,8 @@ def test_dropout_drops_its_share_and_follows_its_seed():
     masks = [
         np.asarray(runtime.dropout(keras.ops.ones(100_001), 0.1, seed, 0)) for seed in (1, 1, 2)
     ]
+    assert (masks[0] == 0).mean() == pytest.approx(0.1, abs=0.004)
+    assert masks[0].mean() == pytest.approx(1, abs=0.005)
     many = np.array([runtime.dropout(keras.ops.ones(20_000), 0.1, seed, 0) for seed in range(300)])
     assert (many == 0).mean() == pytest.approx(0.1, abs=0.0006)
     assert many.mean() == pytest.approx(1, abs=0.001)

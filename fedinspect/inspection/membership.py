@@ -79,13 +79,14 @@ class _Examination:
 def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
     count, sizes = len(case.names), case.plan.sizes
     seen = _Examination(Ranking(np.zeros(count), np.ones(count), {}), np.zeros(count, bool))
-    evidence = _load_evidence(case.config)
-    trials = _train_and_prepare(case, evidence, limits)
-    if not trials:
+    if len(case.plan.shadow) < FEWEST_SHADOW_ORIGINS or len(case.plan.calibration) < 2:
+        reliability.check_proxies(case, limits)
         limits.blind.append(
             f"Shadow models need {FEWEST_SHADOW_ORIGINS} further proxy origins of two or more rows."
         )
         return seen
+    evidence = _load_evidence(case.config)
+    trials = _train_and_prepare(case, evidence, limits)
     combination = Combination(evidence, trials, sizes)
     rank = partial(combination.rank, candidates=case.candidates, calibration=case.calibration)
     seen.ranking, unrelated = rank(case.target), rank(trials[0].subject, every=False)
@@ -121,13 +122,11 @@ def _train_and_prepare(
     case: Case, evidence: dict[str, Any], limits: reliability.Reliability
 ) -> list[Trial]:
     """The work on texts is done while the shadows train, which seldom fills every core."""
-    trials = []
     with side_thread() as aside:
         aside.submit(lambda: case.target.usage).result()  # both threads need it
         begun = [aside.submit(reliability.check_proxies, case, limits)]
-        if len(case.plan.shadow) >= FEWEST_SHADOW_ORIGINS and len(case.plan.calibration) >= 2:
-            begun += [aside.submit(kind.prepare, case) for kind in _having(evidence, "prepare")]
-            trials = train_shadows(case)
+        begun += [aside.submit(kind.prepare, case) for kind in _having(evidence, "prepare")]
+        trials = train_shadows(case)
         for work in begun:
             work.result()
     return trials

@@ -104,7 +104,8 @@ def _classes_in_order(model: Bert, table: Table, max_tokens: int) -> list[str]:
     for names in ([name.strip().lower() for name in model.labels], list(map(str, range(count)))):
         if len(names) == count and set(table.classes) <= set(names):
             return names
-    sample = table[np.argsort(pd.util.hash_array(table.texts))[:_ROWS_TO_MATCH_LABELS]]
+    order = np.argsort(pd.util.hash_array(table.texts, categorize=False))
+    sample = table[order[:_ROWS_TO_MATCH_LABELS]]
     rows = Rows(model.tokenizer.encode(list(np.asarray(sample.texts)), max_tokens), sample.labels)
     predicted = np.exp(Evaluator(BertNetwork(model), rows).predict(model.weights))
     agreement = np.eye(len(table.classes))[rows.y].T @ (predicted - predicted.mean(axis=0))

@@ -20,8 +20,7 @@ def pair_sign(own: int, other: int) -> int:
 def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]], threads: int = 1) -> None:
     """Add (+1) or subtract (-1) each seed's mask, in place, wrapping around."""
     signs = dict(masks)
-    starts = range(0, len(words), len(_ZEROS) // words.itemsize)
-    locks = {start: threading.Lock() for start in starts}
+    locks = {start: threading.Lock() for start in _block_starts(len(words), words.itemsize)}
 
     def apply(seeds: list[bytes]) -> None:
         operations = [np.add if signs[seed] > 0 else np.subtract for seed in seeds]
@@ -48,15 +47,19 @@ def as_words(integers: Array) -> Array:
     return integers.astype(np.int64).view(np.uint64)
 
 
+def _block_starts(size: int, width: int) -> range:
+    return range(0, size, len(_ZEROS) // width)
+
+
 def _blocks(seeds: list[bytes], size: int, width: int = 8) -> Iterator[tuple[slice, int, Array]]:
     """(where, which seed, that stretch of its mask), in one reused buffer."""
     # Each seed is used for one mask only, so the nonce can be zero. GCM encrypts by counter mode
     # too, and OpenSSL's code for it is nearly three times as fast; its tag is never computed.
     streams = [Cipher(algorithms.AES(seed), modes.GCM(bytes(12))).encryptor() for seed in seeds]
-    most = len(_ZEROS) // width
-    buffer = bytearray(width * min(size, most) + 16)
-    for start in range(0, size, most):
-        count = min(most, size - start)
+    starts = _block_starts(size, width)
+    buffer = bytearray(width * min(size, starts.step) + 16)
+    for start in starts:
+        count = min(starts.step, size - start)
         zeros, mask = _ZEROS[: width * count], np.frombuffer(buffer, f"<u{width}", count)
         for index, stream in enumerate(streams):
             stream.update_into(zeros, buffer)
