@@ -8,6 +8,8 @@ from flwr.app import Context
 from fedinspect.arrays import Array, Rows
 
 partitions: ContextVar[Callable[[int], Rows]] = ContextVar("partitions")
+hosted = ContextVar("hosted", default=False)
+"""True inside a user's app on a simulated node, which masks its updates already."""
 
 
 def client_of(context: Context) -> int:
@@ -15,6 +17,20 @@ def client_of(context: Context) -> int:
 
 
 def local_rows(context: Context) -> tuple[Array, Array]:
-    """This client's model inputs and class numbers, inside a simulated run."""
+    """The rows that a simulated run dealt to this client.
+
+    Args:
+        context: the one that Flower gives the client.
+
+    Returns:
+        Copies of its model inputs and of its labels, with classes as their numbers.
+
+    Raises:
+        LookupError: outside a run that was given data.
+
+    Example:
+        >>> def train(message, context):
+        ...     x, y = local_rows(context)
+    """
     rows = partitions.get()(client_of(context))
     return rows.x.copy(), rows.y.copy()

@@ -14,13 +14,13 @@ import transformers
 
 from fedinspect.arrays import Rows
 from fedinspect.data.generated import generate_reviews
-from fedinspect.models.bert_config import BertConfig
-from fedinspect.models.bert_model import Bert
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.evaluation import Evaluator
-from fedinspect.models.loading import load_bert
-from fedinspect.models.loading.huggingface import stored_name
-from fedinspect.models.training import Recipe, train
+from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.bert.config import BertConfig
+from fedinspect.models.bert.huggingface import stored_name
+from fedinspect.models.bert.loading import load_bert
+from fedinspect.models.bert.network import BertNetwork
+from fedinspect.models.keras.evaluation import Evaluator
+from fedinspect.models.keras.training import Recipe, train
 
 BATCH, TOKENS = 16, 128
 

@@ -10,7 +10,7 @@ import pandas as pd
 from harness import Measures, imdb, main
 
 import fedinspect
-from fedinspect.inspection.fairness import WOMEN
+from fedinspect.inspection.properties.fairness import WOMEN
 
 SHOWN = 10
 

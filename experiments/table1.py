@@ -13,10 +13,10 @@ from scipy.stats import ks_2samp, spearmanr
 import fedinspect
 from fedinspect.config import LayerOptions
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.evidence.layers import LayerOutputs
-from fedinspect.inspection.fairness import WOMEN, gap, tally
-from fedinspect.inspection.shadows import train_shadows
-from fedinspect.inspection.similarity import Similarities
+from fedinspect.inspection.membership.layers import LayerOutputs
+from fedinspect.inspection.membership.shadows import train_shadows
+from fedinspect.inspection.properties.fairness import WOMEN, gap, tally
+from fedinspect.inspection.properties.similarity import Similarities
 
 LAYERS = ("me", "te", "pe", "ee", "ep", "ed", "es", "d", "c")
 MEASURES = ("accuracy", "precision", "KS diversity", "KS fairness")

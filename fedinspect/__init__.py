@@ -12,19 +12,22 @@ os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 if TYPE_CHECKING:
     from fedinspect.config import Config
     from fedinspect.errors import InputError
+    from fedinspect.objectives import objective
     from fedinspect.pipeline import inspect, run
-    from fedinspect.result import Result
-    from fedinspect.run_folder import load, load_sweep
-    from fedinspect.simulation.standalone import score
+    from fedinspect.report.result import Result, Sweep
+    from fedinspect.standalone import score
+    from fedinspect.stored import load, load_sweep
     from fedinspect.sweeps import sweep
 
 __all__ = [
     "Config",
     "InputError",
     "Result",
+    "Sweep",
     "inspect",
     "load",
     "load_sweep",
+    "objective",
     "run",
     "score",
     "sweep",
@@ -34,12 +37,14 @@ __all__ = [
 _HOMES = {
     "Config": "config",
     "InputError": "errors",
-    "Result": "result",
+    "Result": "report.result",
+    "Sweep": "report.result",
+    "objective": "objectives",
     "inspect": "pipeline",
-    "load": "run_folder",
-    "load_sweep": "run_folder",
+    "load": "stored",
+    "load_sweep": "stored",
     "run": "pipeline",
-    "score": "simulation.standalone",
+    "score": "standalone",
     "sweep": "sweeps",
 }
 

@@ -1,5 +1,6 @@
 """The command line. It only hands arguments on, and imports nothing heavy until it must."""
 
+import os
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,6 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+_state = {"resumable": False}
 Out = Annotated[Path | None, typer.Option(metavar="DIR", help="By default, a new folder in runs/.")]
 Set = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="Change one setting.")
@@ -30,21 +32,24 @@ def demo(out: Out = None) -> None:
 
 @app.command()
 def run(
-    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml")],
+    config: Annotated[Path, typer.Argument(metavar="CONFIG.toml|APP_FOLDER")],
     overrides: Set = None,
     out: Out = None,
     resume: Annotated[
-        bool, typer.Option("--resume", help="Continue a run that was stopped.")
+        bool,
+        typer.Option("--resume", help="Continue a run that was stopped, or add rounds to one."),
     ] = False,
 ) -> None:
-    """Train a federation, score its clients and inspect its model."""
-    from fedinspect.config_file import load_config, parse_overrides
-    from fedinspect.run_folder import next_free
+    """Train a federation or a Flower app, score its clients and inspect its model."""
+    from fedinspect.config.loading import load_config, parse_overrides
+    from fedinspect.results.folder import next_free
 
-    settings = load_config(config, parse_overrides(overrides or []))
-    out = out or next_free(Path("runs", config.stem), resume)
-    start = fedinspect.sweep if settings.sweep else fedinspect.run
-    _show(start(settings, out=out, resume=resume), out)
+    settings = parse_overrides(overrides or [])
+    sweeps = not config.is_dir() and load_config(config, settings).sweep
+    out = out or next_free(Path("runs", config.resolve().stem), resume)
+    _state["resumable"] = True
+    start = fedinspect.sweep if sweeps else fedinspect.run
+    _show(start(config, settings=settings, out=out, resume=resume), out)
 
 
 @app.command()
@@ -73,7 +78,7 @@ def inspect(
     overrides: Set = None,
 ) -> None:
     """Ask which origins a BERT classifier was trained on, and how diverse and fair they are."""
-    from fedinspect.config_file import parse_overrides
+    from fedinspect.config.loading import parse_overrides
 
     result = fedinspect.inspect(
         model,
@@ -95,12 +100,18 @@ def inspect(
 @app.command()
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR")],
-    tokens: Annotated[bool, typer.Option(help="Show the tokens behind each verdict.")] = True,
+    tokens: Annotated[
+        bool,
+        typer.Option(help="Keep the tokens behind each verdict, or remove them from every file."),
+    ] = True,
 ) -> None:
     """Write a finished run's report again, and print its summary."""
-    from fedinspect.report.files import rewrite_report
+    from fedinspect.report.files import remove_tokens, write_page
+    from fedinspect.results.folder import SWEEP
 
-    _show(rewrite_report(folder, tokens), folder)
+    result = fedinspect.load_sweep(folder) if (folder / SWEEP).exists() else fedinspect.load(folder)
+    (write_page if tokens else remove_tokens)(result, folder)
+    _show(result, folder)
 
 
 def _show(result: Any, folder: Path) -> None:
@@ -110,16 +121,22 @@ def _show(result: Any, folder: Path) -> None:
 
 
 def main() -> None:
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    _state["resumable"] = False
+
+    def stop(cause: str) -> None:
+        advice = " A run that has begun continues with --resume." * _state["resumable"]
+        print(f"{cause}.{advice}", file=sys.stderr)
+        sys.exit(1)
+
     try:
         app()
     except InputError as error:
         print(f"Error: {printable(str(error))}", file=sys.stderr)
         sys.exit(2)
     except OSError as error:
-        print(f"Error: {error}. A run that has begun continues with --resume.", file=sys.stderr)
-        sys.exit(1)
-    except SystemExit as stop:
-        if stop.code == 130:  # Typer's code for Ctrl-C
-            print("Interrupted. A run that has begun continues with --resume.", file=sys.stderr)
-            sys.exit(1)
+        stop(f"Error: {error}")
+    except SystemExit as ending:
+        if ending.code == 130:  # Typer's code for Ctrl-C
+            stop("Interrupted")
         raise

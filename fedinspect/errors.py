@@ -5,7 +5,15 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Bad input. The message names the cause and, where it can, the fix."""
+    """Bad input. The message names the cause and, where it can, the fix.
+
+    Example:
+        >>> try:
+        ...     fedinspect.run({"data": {"source": "digit"}})
+        ... except InputError as error:
+        ...     print(error)
+        data.source 'digit' is neither a file nor built in. Did you mean 'digits'?
+    """
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

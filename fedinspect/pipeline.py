@@ -3,18 +3,14 @@
 TensorFlow is imported only once the config, the folder and the data have been checked.
 """
 
-import functools
 import time
 from collections.abc import Mapping
-from contextlib import suppress
-from importlib import metadata
+from functools import cache, partial
 from pathlib import Path
-from platform import python_version
 from typing import TYPE_CHECKING, Any
 
-from fedinspect import run_folder
 from fedinspect.config import Audit, Config
-from fedinspect.config_file import ConfigSource, load_config, overridden, validated
+from fedinspect.config.loading import ConfigSource, load_config, overridden, validated
 from fedinspect.data.audit_tables import load_audit_tables
 from fedinspect.data.objects import table_from_object
 from fedinspect.data.sources import load_table
@@ -22,15 +18,14 @@ from fedinspect.data.split import Split, split_table
 from fedinspect.errors import InputError
 from fedinspect.progress import Progress
 from fedinspect.quiet import quiet_and_steady
-from fedinspect.report.files import write_result
-from fedinspect.result import Result
+from fedinspect.report.result import Result
+from fedinspect.results.folder import RESULT, claimed
+from fedinspect.stored import load
+from fedinspect.versions import versions
 from fedinspect.workers import LocalPool, Pool, open_pool
 
 if TYPE_CHECKING:
-    from fedinspect.simulation.federation import Federation
     from fedinspect.simulation.learner import Learner
-
-_VERSIONED = ("fedinspect", "flwr", "tensorflow", "keras", "numpy", "scikit-learn", "ray")
 
 
 def run(
@@ -49,30 +44,46 @@ def run(
     """Train a federation, score its clients and inspect its model.
 
     Args:
-        config: a TOML file, a dict of the same shape, or a `Config`.
+        config: a TOML file, a dict of the same shape, a `Config`, or a Flower app's folder.
         data: in place of `data.source`: a DataFrame, a pair `(x, y)`, a Hugging Face or Flower
             data set, or a list or dict of these with one for each client.
         validation: the server's rows, like `data`. By default they are split off from it.
-        model: a Keras model, a function that builds one, or a name.
-        strategy: a Flower strategy, its class, or a name.
+        model: a Keras model or a PyTorch module, a function that builds one, or a name.
+        strategy: a Flower strategy, its class, or a name. The object is not changed.
         client_app: a Flower ClientApp, a `client_fn` or a `NumPyClient` class.
         settings: changes to the config by dotted key, such as `{"federation.rounds": 2}`.
         out: the folder for the result, the report and checkpoints. Without it nothing is saved.
-        resume: continue the run in `out`.
+        resume: continue the run in `out`, or give it more rounds.
+        progress: show progress bars at a terminal or in a notebook.
+
+    Returns:
+        The `Result`.
+
+    Raises:
+        InputError: for bad input, with its cause, and wherever possible before any training.
+
+    Example:
+        >>> result = run({"data": {"source": "breast-cancer"}, "federation": {"clients": 3}})
+        >>> result.rounds[-1].accuracy > 0.9
+        True
     """
     given = {
         "model.name": model,
         "federation.strategy": strategy,
         "federation.client_app": client_app,
     }
-    changes = {key: value for key, value in given.items() if value is not None}
-    config = load_config(config, {**(settings or {}), **changes})
-    if config.sweep:
-        raise InputError("This config has a [sweep]. Run it with fedinspect.sweep.")
+    changes = {**(settings or {}), **{key: one for key, one in given.items() if one is not None}}
     if resume and out is None:
         raise InputError("Resuming needs the run's folder in `out`.")
     folder = None if out is None else Path(out).expanduser()
-    with run_folder.claimed(folder, resume):
+    if isinstance(config, str | Path) and Path(config).is_dir():
+        if data is not None or validation is not None:
+            raise InputError("A Flower app brings its own data.")
+        return _run_app(Path(config), changes, folder, resume, Progress(progress))
+    config = load_config(config, changes)
+    if config.sweep:
+        raise InputError("This config has a [sweep]. Run it with fedinspect.sweep.")
+    with claimed(folder, resume):
         group = config.inspection.sensitive_column if config.inspection else None
         if data is not None:
             table = table_from_object(data, config.data, group, validation=validation)
@@ -83,61 +94,96 @@ def run(
         split = split_table(table, config)
         federation = config.federation
         with open_pool(federation.backend, federation.workers, federation.ray_address) as pool:
-            return _simulate(config, split, pool, folder, Progress(progress))
+            with quiet_and_steady():
+                return _simulate(config, split, pool, folder, Progress(progress))
 
 
 def check(config: Config, split: Split) -> None:
     """Refuse now whatever `run` would refuse before it trains."""
+    from fedinspect.simulation.tables import build_federation
+
     with quiet_and_steady():
-        _prepare(config, split, LocalPool())
+        build_federation(config, split, _prepare(config, split)[0], LocalPool())
 
 
-def _prepare(
-    config: Config, split: Split, pool: Pool
-) -> tuple["Learner", dict[str, Any], "Federation"]:
-    from fedinspect.simulation.federation import Federation
+def _prepare(config: Config, split: Split) -> tuple["Learner", dict[str, Any]]:
     from fedinspect.simulation.learner import build_learner
 
-    learner, inspectors = build_learner(split, config), {}
-    if config.inspection:
-        from fedinspect.inspection.inspector import load_inspectors
+    learner = build_learner(split, config)
+    if config.inspection is None:
+        return learner, {}
+    from fedinspect.inspection.inspector import load_inspectors
 
-        inspectors = load_inspectors(config.inspection, split.table)
-    return learner, inspectors, Federation(config, split, learner, pool)
+    return learner, load_inspectors(config.inspection, split.table)
 
 
 def _simulate(
     config: Config, split: Split, pool: Pool, folder: Path | None, progress: Progress
 ) -> Result:
-    from fedinspect.simulation.checkpoint import Checkpoints, identity
-    from fedinspect.simulation.summary import summarise
+    from fedinspect.simulation.checkpoint import Checkpoints
+    from fedinspect.simulation.tables import add_data, build_federation, fingerprint_of
 
-    with quiet_and_steady():
-        learner, inspectors, federation = _prepare(config, split, pool)
-        checkpoints = folder and Checkpoints(folder, identity(config, split, learner))
-        if folder and checkpoints:
-            checkpoints.restore(federation)
-            if (folder / run_folder.RESULT).exists():
-                return run_folder.load(folder)
-        left = config.federation.rounds + 1 - len(federation.history)
-        for _ in progress(range(left), "Training", left):
-            federation.play()
-            if checkpoints:
-                checkpoints.save(federation)
-        result = summarise(config, split, learner, federation, _versions())
-        weights = federation.weights
-        del federation
-        result.model_source = functools.cache(functools.partial(learner.network.to_keras, weights))
-        if inspectors:
-            from fedinspect.simulation.audit import inspect_simulation
+    learner, inspectors = _prepare(config, split)
+    federation, checkpoints = build_federation(config, split, learner, pool), None
+    if folder:
+        checkpoints = Checkpoints(folder, fingerprint_of(config, split, learner))
+        if checkpoints.is_finished:
+            return _finished(folder, learner, checkpoints)
+        checkpoints.restore(federation)
+    left = config.federation.rounds + 1 - len(federation.scored.history)
+    for _ in progress(range(left), "Training", left):
+        federation.play()
+        if checkpoints:
+            checkpoints.save(federation)
+    result = federation.result(checkpoints and checkpoints.retraining, progress)
+    add_data(result, config, split, learner, federation)
+    weights = federation.weights
+    del federation
+    if inspectors:
+        from fedinspect.inspection.simulated import inspect_simulation
 
-            began = time.perf_counter()
-            result.inspection = inspect_simulation(
-                inspectors, config, split, learner, weights, pool, progress
-            )
-            result.seconds["inspection"] = time.perf_counter() - began
+        began = time.perf_counter()
+        result.inspection = inspect_simulation(
+            inspectors, config, split, learner.bert, weights, pool, progress
+        )
+        result.seconds["inspection"] = time.perf_counter() - began
+    if folder:
+        result.write(folder)
+    return result
+
+
+def _finished(folder: Path, learner: "Learner", checkpoints: Any) -> Result:
+    """The stored result, with its model made anew, which unlike its file needs no trust."""
+    result = load(folder)
+    exported = cache(partial(learner.model.export, checkpoints.weights))
+    result.model_source = lambda: exported().model
+    return result
+
+
+def _run_app(
+    app: Path, settings: Mapping[str, Any], folder: Path | None, resume: bool, progress: Progress
+) -> Result:
+    from fedinspect.simulation.apps.project import read_project
+
+    project = read_project(app, settings)
+    federation = project.config.federation
+    with claimed(folder, resume):
+        from fedinspect.simulation.apps.running import AppRun
+        from fedinspect.simulation.checkpoint import app_checkpoint
+
+        retraining = folder and app_checkpoint(folder, project)
+        if folder and (folder / RESULT).exists():
+            return load(folder)
+        with (
+            open_pool(
+                federation.backend, federation.workers, federation.ray_address, False
+            ) as pool,
+            project.loaded() as (server, client),
+            quiet_and_steady(one_thread=False),
+        ):
+            result = AppRun(project, server, client, pool, progress).result(retraining)
         if folder:
-            write_result(result, folder, learner.columns)
+            result.write(folder)
         return result
 
 
@@ -166,9 +212,24 @@ def inspect(
         candidates: a file or DataFrame with a few rows of each origin in question.
         proxy: the same, for origins known to be outside the training set.
         base: the pretrained model that it started from.
+        text, label, origin: the tables' columns.
+        max_tokens: the length at which the model's training cut texts.
         rate: the share of non-members that may be called members.
         truth: the real training rows, if you know them, to measure the inspection against.
         settings: further options by dotted key, such as `{"inspection.shadows": 5}`.
+        seed, out, progress: as for `run`.
+
+    Returns:
+        A `Result` with `inspection`, whose `to_frame()` has a verdict for each candidate.
+
+    Raises:
+        InputError: for a model that can't be read, a base that it didn't start from, or tables
+            that don't fit together.
+
+    Example:
+        >>> result = inspect("vendor-model", "candidates.csv", "proxy.csv", base="base-model")
+        >>> list(result.to_frame().columns[:4])
+        ['origin', 'score', 'p_value', 'verdict']
     """
     values = {
         "seed": seed,
@@ -180,7 +241,7 @@ def inspect(
     }
     audit = validated(Audit, overridden(values, settings or {}), "The inspection")
     folder = None if out is None else Path(out).expanduser()
-    with run_folder.claimed(folder, resume=False):
+    with claimed(folder, resume=False):
         tables = load_audit_tables(candidates, proxy, truth, audit)
         from fedinspect.inspection.inspector import load_inspectors
         from fedinspect.inspection.outside import inspect_outside
@@ -192,19 +253,10 @@ def inspect(
         names = {"candidates": tables.candidates.name, "proxy": tables.proxy.name}
         result = Result(
             config={**audit.model_dump(mode="json"), **names},
-            versions=_versions(),
+            versions=versions(),
             inspection=found,
             seconds={"inspection": time.perf_counter() - began},
         )
         if folder:
-            write_result(result, folder)
+            result.write(folder)
         return result
-
-
-@functools.cache
-def _versions() -> dict[str, str]:
-    versions = {"python": python_version()}
-    for name in _VERSIONED:
-        with suppress(metadata.PackageNotFoundError):
-            versions[name] = metadata.version(name)
-    return versions

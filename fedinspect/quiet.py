@@ -2,27 +2,32 @@
 
 import gc
 import logging
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
 
 @contextmanager
-def quiet_and_steady() -> Iterator[None]:
+def quiet_and_steady(one_thread: bool = True) -> Iterator[None]:
+    """The process as a simulation needs it. Without `one_thread`, libraries keep their threads."""
     # This imports Flower, which then sets its logger's level.
-    from fedinspect.federation.records import free_spare_buffers
+    from fedinspect.messages.flower_internals import acting_as_server
 
-    logger = logging.getLogger("flwr")
-    level = logger.level
-    logger.setLevel(logging.CRITICAL)
-    # Otherwise each collection walks all of TensorFlow, and Flower asks for many.
-    gc.freeze()
-    try:
-        # Our own workers use the cores, and BLAS rounds differently with more threads.
-        with threadpool_limits(1, "blas"):
-            yield
-    finally:
-        free_spare_buffers()
-        gc.unfreeze()
-        logger.setLevel(level)
+    with ExitStack() as undo:
+        undo.enter_context(acting_as_server())
+        for name, level in (("flwr", logging.CRITICAL), ("tensorflow", logging.ERROR)):
+            logger = logging.getLogger(name)
+            undo.callback(logger.setLevel, logger.level)
+            logger.setLevel(level)
+        if not gc.get_freeze_count():
+            # Otherwise each collection walks all of TensorFlow, and Flower asks for many.
+            gc.freeze()
+            undo.callback(gc.unfreeze)
+        if one_thread:  # our workers use the cores, and more threads round differently
+            undo.enter_context(threadpool_limits(1, "blas"))
+            if (torch := sys.modules.get("torch")) is not None:
+                undo.callback(torch.set_num_threads, torch.get_num_threads())
+                torch.set_num_threads(1)
+        yield

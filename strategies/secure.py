@@ -5,33 +5,49 @@ import math
 from collections.abc import Iterable, Mapping
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fedinspect.arrays import Array, Layout
-from fedinspect.federation.protocol import ARRAYS, EXAMPLES
-from fedinspect.federation.records import only, views, wrap
+from fedinspect.arrays import Array
+from fedinspect.errors import InputError
+from fedinspect.messages.names import METRICS
+from fedinspect.messages.records import views, wrap
+from fedinspect.messages.updates import model_key
+from fedinspect.secagg.participant import PLAIN_PROJECTIONS
 from fedinspect.secagg.unmasking import Projection, RoundFailedError
 
+from .replies import metrics_of, without_partial_metrics
 from .secure_sum import SecureSum
-from .sum_only import CLIENT_SIDE_CLIPPING, check_sum_only, layers
+from .sum_only import check_sum_only, takes_one_mean, weighted_by
 from .wrapper import Aggregate, Wrapper
 
+TIMEOUT = 3600.0
 _log = logging.getLogger("flwr")
 
 
 class SecureAggregation(Wrapper):
-    """Clients need `fedinspect.clients.secure_mod`.
+    """A strategy that gives another the clients' weighted mean, and sees no single update.
+
+    Clients need `fedinspect.clients.secure_mod`. A node that is silent, outdated or without the
+    mod is left out of the round, and named in `sum.rejected`.
 
     Args:
-        strategy: is handed the clients' mean as if one client had sent it.
+        strategy: gets each client's reply with its own metrics, and the mean as its arrays.
         sum_only: vouches that a strategy of your own needs no more than that.
         quorum: the share of a round's clients that must stay; by default, a majority.
         rows: each node's number of examples, fixed at enrolment. Other claims are rejected.
         keep_uploads: keeps the masked uploads until `project` is called.
         timeout: the seconds to wait for each step's replies.
+
+    Raises:
+        InputError: if the strategy needs each update, or sends clients different models.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> strategy = SecureAggregation(FedAvg(), quorum=0.75)
     """
 
     def __init__(
@@ -42,70 +58,105 @@ class SecureAggregation(Wrapper):
         quorum: float | None = None,
         rows: Mapping[int, int] | None = None,
         keep_uploads: bool = False,
-        timeout: float | None = 3600,
+        timeout: float | None = TIMEOUT,
     ) -> None:
         check_sum_only(strategy, sum_only)
         super().__init__(strategy)
-        self._quorum, self._rows = quorum, rows
-        self.keep_uploads, self._timeout = keep_uploads, timeout
-        self._weighted_by = getattr(layers(strategy)[-1], "weighted_by_key", EXAMPLES)
+        self._quorum, self._rows, self.timeout = quorum, rows, timeout
+        self.keep_uploads = keep_uploads
+        self.factors: Mapping[int, float] = {}
+        """What multiplies each node's weight. A node with 0 is not asked."""
         self.failure: str | None = None
         """Why the last round made no model, if it didn't."""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        self._start = arrays.copy()
         self.sum = SecureSum(
             grid,
             server_round,
-            weighted_by=self._weighted_by,
-            keep_uploads=self.keep_uploads,
-            timeout=self._timeout,
+            weighted_by=weighted_by(self.strategy),
+            directions=PLAIN_PROJECTIONS * self.keep_uploads,
+            timeout=self.timeout,
         )
-        messages = list(super().configure_train(server_round, arrays, config, grid))
-        sent = [[a.data for a in only(m.content, ArrayRecord)[1].values()] for m in messages]
+        given = arrays.copy()  # some strategies empty the record
+        chosen = super().configure_train(server_round, arrays, config, grid)
+        messages = [one for one in chosen if self.factors.get(one.metadata.dst_node_id, 1)]
+        if not messages:
+            return []
+        key = model_key(messages[0].content, given)
+        self._start = messages[0].content.array_records[key].copy()
+        sent = [[a.data for a in m.content.array_records.get(key, {}).values()] for m in messages]
         if any(model != sent[0] for model in sent):
-            raise ValueError("Secure aggregation needs every client to start from the same model.")
-        if messages:
-            self._start = only(messages[0].content, ArrayRecord)[1].copy()
-        return self.sum.opening(messages)
+            raise InputError(
+                "Secure aggregation needs every client to start from the same model, and this "
+                "strategy sends them different ones. Set federation.secure = false."
+            )
+        self._asked = {one.metadata.dst_node_id: one for one in messages}
+        return self.sum.opening(messages, key)
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
-        start = views(self._start)
-        layout, invited = Layout.of(start), self.sum.invited
+        self.failure, invited = None, len(self.sum.invited)
+        if not invited:
+            return None, None
         quorum = invited // 2 + 1 if self._quorum is None else math.ceil(self._quorum * invited)
         try:
-            mean = self.sum.mean(replies, layout.size, max(2, quorum), self._rows)
+            mean = self.sum.mean(replies, max(2, quorum), self._rows, self.factors)
         except RoundFailedError as error:
             self.failure = str(error)
             _log.warning(
                 "Round %s keeps the old model: %s. %s", server_round, error, self.sum.rejected
             )
             return None, None
-        self.failure = None
-        self.mean_update = mean
-        arrays = ArrayRecord()
-        for key, old, change in zip(self._start, start, layout.split(mean), strict=True):
-            new = np.empty_like(old if old.dtype.kind == "f" else change, order="C")
-            arrays[key] = wrap(np.add(old, change, out=new))
-        return super().aggregate_train(server_round, self._as_replies(arrays))
+        self.mean_update = mean[: next(iter(self.sum.layouts.values())).size]
+        key, answered = weighted_by(self.strategy), list(self.sum.replies.values())
+        for node, reply in self.sum.replies.items():
+            metrics_of(reply)[key] = self.sum.weights[node]
+        partial = without_partial_metrics(answered, key)
+        arrays, metrics = self._handed_on(server_round, answered, self._records(mean))
+        return arrays, MetricRecord({**partial, **(metrics or {})}) if partial else metrics
 
     def project(self, directions: Array) -> Projection:
         """`<g, U_i>` by node, for each row `g`: flat like the model's arrays laid end to end."""
         return self.sum.project(directions)
 
-    def _as_replies(self, arrays: ArrayRecord) -> list[Message]:
-        replies = list(self.sum.replies.values())
-        # Clipping strategies count replies, so they get the mean from every client.
-        if not any(isinstance(layer, CLIENT_SIDE_CLIPPING) for layer in layers(self.strategy)):
-            contents = [reply.content for reply in replies]
-            key = only(contents[0], MetricRecord)[0]
-            total = sum(content[key][self._weighted_by] for content in contents)  # type: ignore[misc]
-            metrics = aggregate_metricrecords(contents, self._weighted_by)
-            metrics[self._weighted_by] = total
-            replies = replies[:1]
-            replies[0].content = RecordDict({**contents[0], key: metrics})
-        for reply in replies:
-            reply.content[ARRAYS] = arrays.copy()
-        return replies
+    def _records(self, mean: Array) -> dict[str, ArrayRecord]:
+        """The mean as the records that the clients replied with, of which the model is first."""
+        records, at = {}, 0
+        for key, layout in self.sum.layouts.items():
+            starts = [0] * len(layout.names) if records else views(self._start)
+            records[key] = record = ArrayRecord()
+            changes = layout.split(mean[at : at + layout.size])
+            for name, dtype, old, change in zip(
+                layout.names, layout.dtypes, starts, changes, strict=True
+            ):
+                # As in Flower, the mean of whole numbers is a float.
+                new = np.empty(change.shape, dtype if dtype.kind == "f" else float)
+                record[name] = wrap(np.add(old, change, out=new))
+            at += layout.size
+        return records
+
+    def _handed_on(
+        self, number: int, replies: list[Message], records: dict[str, ArrayRecord]
+    ) -> Aggregate:
+        core = takes_one_mean(self.strategy)
+        if core is not None and core.train_metrics_aggr_fn is aggregate_metricrecords:
+            # Averaging many copies of the mean would only round it.
+            key, contents = core.weighted_by_key, [reply.content for reply in replies]
+            metrics = aggregate_metricrecords(contents, key)
+            metrics[key] = sum(metrics_of(reply)[key] for reply in replies)
+            replies[0].content = RecordDict({METRICS: metrics, **records})
+            return super().aggregate_train(number, replies[:1])
+        full = [
+            Message(
+                RecordDict({**reply.content, **{k: r.copy() for k, r in records.items()}}),
+                reply_to=self._asked[reply.metadata.src_node_id],
+            )
+            for reply in replies
+        ]
+        failed = [
+            Message(Error(ErrorCode.UNKNOWN, self.sum.rejected.get(node, "left")), reply_to=asked)
+            for node, asked in self._asked.items()
+            if node not in self.sum.replies
+        ]
+        return super().aggregate_train(number, [*full, *failed])

@@ -1,25 +1,40 @@
 """The server's half of one secure sum, over any Flower Grid."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
+import json
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
-from fedinspect.arrays import Array
-from fedinspect.federation.protocol import ARRAYS, EXAMPLES, SECURE, Stage
-from fedinspect.federation.records import only, to_record, views
-from fedinspect.secagg import fixed_point, width
+from fedinspect.arrays import Array, Layout
+from fedinspect.messages.names import (
+    ARRAYS,
+    EXAMPLES,
+    SECURE,
+    VERSION,
+    WRAPPED,
+    Stage,
+    check_version,
+)
+from fedinspect.messages.records import to_record, views
+from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import Graph
 from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker
 
+from .replies import exchange, sorted_out, weight_of
+
 _MOST_SCALED = 10_000  # and with it each client's rounding, to 5e-6
+_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, EOFError)
 
 
 class SecureSum:
-    """Wrap the first messages with `opening`, send them, and give the replies to `mean`."""
+    """One secure sum. Wrap the first messages with `opening`, and give their replies to `mean`.
+
+    `header` holds records that go with every step. `directions` is as for `want`.
+    """
 
     def __init__(
         self,
@@ -27,65 +42,79 @@ class SecureSum:
         number: int,
         *,
         weighted_by: str = EXAMPLES,
-        keep_uploads: bool = False,
+        directions: int = 0,
         timeout: float | None = None,
+        header: Mapping[str, ConfigRecord] | None = None,
     ) -> None:
         self._grid, self._number, self._timeout = grid, number, timeout
-        self._weighted_by, self._keep_uploads = weighted_by, keep_uploads
+        self._weighted_by, self._header = weighted_by, header or {}
+        self._first_step = self._step(Stage.KEYS, {})
+        self.want(directions)
         self._uploads: dict[int, ArrayRecord] = {}
-        self.invited = 0
+        self.invited: list[int] = []
         self.replies: dict[int, Message] = {}
         """The first replies, which hold metrics and no arrays, of the nodes in the sum."""
+        self.weights: dict[int, float] = {}
+        self.layouts: dict[str, Layout] = {}
+        """Of the records that the nodes sum, by key, in the order in which the mean has them."""
+        self.granted: dict[int, int] = {}
+        """How many directions each node allows."""
         self.rejected: dict[int, str] = {}
 
-    def opening(self, messages: Iterable[Message]) -> list[Message]:
+    def want(self, directions: int, by_class: int = 0) -> None:
+        """Announce in the first step the most directions for `project`, and how many need consent."""
+        self._first_step.update({"directions": directions - by_class, "by-class": by_class})
+        self._keeps_uploads = directions > 0
+
+    def opening(self, messages: Iterable[Message], model: str | None = None) -> list[Message]:
+        """The first step's messages. Replies are taken relative to their record named `model`."""
         wrapped = []
-        step = ConfigRecord({"stage": Stage.KEYS.value})
+        step = self._first_step
+        step.update({"model": model} if model else {})
         for message in messages:
             self._type = message.metadata.message_type
-            content = RecordDict({**message.content, SECURE: step})
-            wrapped.append(self._message(message.metadata.dst_node_id, content))
-        self.invited = len(wrapped)
+            content = {WRAPPED + key: record for key, record in message.content.items()}
+            wrapped.append(self._message(message.metadata.dst_node_id, {**content, SECURE: step}))
+        self.invited = [message.metadata.dst_node_id for message in wrapped]
         return wrapped
 
     def mean(
         self,
         replies: Iterable[Message],
-        size: int,
         quorum: int,
         rows: Mapping[int, int] | None = None,
+        factors: Mapping[int, float] | None = None,
     ) -> Array:
-        """The weighted mean of the clients' vectors, if at least `quorum` of them upload one."""
-        weights = self._enrol(replies, rows)
-        keys = {node: self.replies[node].content.pop(SECURE)["keys"] for node in weights}
-        _require(len(keys), quorum)
-        graph = Graph.draw(sorted(keys), quorum, self._number)
-        voting = size >= width.FEWEST_WORDS and not self._keep_uploads  # projection needs 64 bits
+        """The weighted mean of the nodes' vectors, if at least `quorum` of them upload one.
+
+        `rows` are the counts that nodes enrolled with, and `factors` multiply their weights.
+        """
+        public_keys = self._enrol(replies, rows)
+        weights = self.weights = {n: w * (factors or {}).get(n, 1) for n, w in self.weights.items()}
+        _require(len(public_keys), quorum)
+        graph = Graph.draw(sorted(public_keys), quorum, self._number)
+        near = graph.neighbourhoods
 
         def introduction(node: int) -> dict[str, Any]:
-            circle = graph.circles[node]
             return {
-                "circle": circle,
-                "keys": [keys[n] for n in circle],
+                "neighbourhood": near[node],
+                "keys": [public_keys[other] for other in near[node]],
+                "directions": [self.granted[other] for other in near[node]],
                 "threshold": graph.threshold,
-                "vote": voting,
             }
 
-        answers = dict(self._ask(Stage.SHARES, {node: introduction(node) for node in keys}))
-        dealt = {
-            node: dict(zip(graph.circles[node], answer[SECURE]["shares"], strict=True))
-            for node, answer in sorted(answers.items())
-        }
-        narrow = voting and width.all_fit(answer[SECURE]["vote"] for answer in answers.values())
-        total = np.zeros(size, np.uint32 if narrow else np.uint64)
+        def sealed_shares(node: int, answer: Any) -> dict[int, bytes]:
+            return dict(zip(near[node], _byte_strings(answer[SECURE]["shares"]), strict=True))
+
+        dealt = dict(self._ask(Stage.SHARES, public_keys, introduction, sealed_shares))
         _require(len(dealt), quorum)
-        planned = sum(weights[node] for node in dealt)
+        planned = sum(weights[node] for node in sorted(dealt))
 
         def call_to_upload(node: int) -> dict[str, Any]:
-            sealed = [dealt[n][node] if n in dealt else b"" for n in graph.circles[node]]
-            return {"shares": sealed, "share": weights[node] / planned, "words": total.dtype.name}
+            sealed = [dealt[other][node] if other in dealt else b"" for other in near[node]]
+            return {"shares": sealed, "share": weights[node] / planned}
 
-        uploaded, kept = self._add_uploads({node: call_to_upload(node) for node in dealt}, total)
+        total, uploaded = self._add_uploads(dealt, call_to_upload)
         _require(len(uploaded), quorum)
         # Shares were dealt out before it was known who would upload.
         self._scale = planned / sum(weights[node] for node in sorted(uploaded))
@@ -94,97 +123,160 @@ class SecureSum:
                 "the clients that left held nearly all the rows, and the others' shares are too "
                 "small for an exact mean"
             )
-        self._unmasker = Unmasker(graph, keys, dealt, uploaded)  # type: ignore[arg-type]
+        self._unmasker = Unmasker(graph, public_keys, dealt, uploaded)
 
-        def roll(node: int) -> dict[str, Any]:
-            return {
-                "uploaded": [n in uploaded for n in graph.circles[node]],
-                "last": not self._keep_uploads,
-            }
+        def who_uploaded(node: int) -> dict[str, Any]:
+            flags = [other in uploaded for other in near[node]]
+            return {"uploaded": flags, "last": not self._keeps_uploads}
 
-        answers = dict(self._ask(Stage.UNMASK, {node: roll(node) for node in sorted(uploaded)}))
-        self._unmasker.recover({node: answer[SECURE]["shares"] for node, answer in answers.items()})
+        def revealed_shares(node: int, answer: Any) -> list[bytes]:
+            shares = _byte_strings(answer[SECURE]["shares"])
+            sizes = [shamir.SHARE_BYTES * (other in dealt) for other in near[node]]
+            _expect(list(map(len, shares)) == sizes)
+            return shares
+
+        revealed = dict(self._ask(Stage.UNMASK, uploaded, who_uploaded, revealed_shares))
+        self._unmasker.recover(revealed)
+        self._masks = {node: len(graph.neighbours(node, dealt)) for node in revealed}
+        self._mean = self._unmasker.unmask(total)
+        self._mean *= self._scale
         self.replies = {node: self.replies[node] for node in sorted(uploaded)}
-        self._present, self._uploads = sorted(answers), kept
-        mean = self._unmasker.unmask(total)
-        mean *= self._scale
-        return mean
+        return self._mean
 
     def project(self, directions: Array) -> Projection:
-        """Each client's share of the mean, projected on each row of `directions`. Once a round."""
+        """Each node's share of the mean, projected on each row of `directions`. Once a round."""
         if not self._uploads:
             raise RuntimeError("Projection needs keep_uploads=True and a sum not yet projected.")
         encoded, steps = zip(*map(fixed_point.encode_direction, directions), strict=True)
         integers = np.stack(encoded)
-        answers = self._ask(Stage.PROJECT, {n: {} for n in self._present}, to_record([integers]))
-        reports = {node: views(answer[ARRAYS])[0] for node, answer in answers}
+        del encoded
+
+        def mask_products(node: int, answer: Any) -> Array:
+            (products,) = views(answer[ARRAYS])
+            _expect(products.shape == (self._masks[node], len(integers)))
+            _expect(products.dtype == np.uint64)
+            return products
+
+        asked = {WRAPPED + ARRAYS: to_record([integers])}
+        reports = dict(self._ask(Stage.PROJECT, self._masks, lambda _: {}, mask_products, asked))
         uploads = {node: views(self._uploads.pop(node))[0] for node in sorted(self._uploads)}
         projection = self._unmasker.project(uploads, integers, reports)
+        units = np.array(steps) * self._scale
         for values in projection.values.values():
-            values *= np.array(steps) * self._scale
+            values *= units
+        if len(projection.values) == len(uploads):
+            whole = np.einsum("dp,p->d", directions, self._mean[: integers.shape[1]], dtype=float)
+            wrapped = np.abs(sum(projection.values.values()) - whole) > 2.0**62 * units
+            for values in projection.values.values():
+                values[wrapped] = np.nan
         return projection
 
     def _add_uploads(
-        self, calls: Mapping[int, dict[str, Any]], total: Array
-    ) -> tuple[set[int], dict[int, ArrayRecord]]:
-        """Add each to `total` as it arrives. Gives who is in the sum, and the uploads to keep."""
-        uploaded, kept = set(), {}
-        for node, answer in self._ask(Stage.UPLOAD, calls):
-            if node in uploaded:
-                continue
-            words = views(answer[ARRAYS])[0]
-            if words.shape != total.shape or words.dtype != total.dtype:
-                self.rejected[node] = "its upload is not of the model's size"
-                continue
-            total += words
-            del words  # or its bytes could not serve the next upload
+        self, nodes: Iterable[int], step: Callable[[int], dict[str, Any]]
+    ) -> tuple[Array, set[int]]:
+        """The sum of the uploads, each added as it arrives, and who is in it."""
+        total = np.zeros(sum(layout.size for layout in self.layouts.values()) + 1, np.uint64)
+
+        def upload(node: int, answer: Any) -> ArrayRecord:
+            (words,) = views(answer[ARRAYS])
+            _expect(words.shape == total.shape and words.dtype == total.dtype)
+            return answer[ARRAYS]
+
+        uploaded = set()
+        for node, record in self._ask(Stage.UPLOAD, nodes, step, upload):
+            total += views(record)[0]
             uploaded.add(node)
-            if self._keep_uploads:
-                kept[node] = answer[ARRAYS]
-        return uploaded, kept
+            if self._keeps_uploads:
+                self._uploads[node] = record
+        return total, uploaded
 
     def _enrol(
         self, replies: Iterable[Message], rows: Mapping[int, int] | None
-    ) -> dict[int, float]:
-        weights = {}
-        for reply in sorted(replies, key=lambda reply: reply.metadata.src_node_id):
-            node = reply.metadata.src_node_id
-            if reply.has_error():
-                self.rejected[node] = reply.error.reason or "failed"
-                continue
-            if SECURE not in reply.content:
-                raise RuntimeError(
-                    f"Node {node} answered in the clear. Add secure_mod to its ClientApp."
-                )
-            weight = only(reply.content, MetricRecord)[1].get(self._weighted_by)
-            if not isinstance(weight, int | float) or not 0 < weight < np.inf:
-                self.rejected[node] = (
-                    f"its {self._weighted_by!r} is {weight}, not a positive number"
-                )
+    ) -> dict[int, bytes]:
+        """The public keys of the nodes whose first reply is sound and like most others'."""
+
+        def introduction(node: int, answer: Any) -> tuple[bytes, str, int]:
+            step = answer.pop(SECURE)
+            _expect(isinstance(step["directions"], int) and not answer.array_records)
+            _layouts(step["layout"])
+            return keys.checked_pair(step["keys"]), step["layout"], step["directions"]
+
+        first = dict(sorted(sorted_out(self.invited, replies, self.rejected, "secure_mod")))
+        found = dict(self._read(first.items(), introduction))
+        usual = Counter(layout for _, layout, _ in found.values()).most_common(1)
+        for node, (_, layout, directions) in found.items():
+            weight = weight_of(first[node], self._weighted_by)
+            if not weight > 0:
+                self.rejected[node] = f"its {self._weighted_by!r} is not a positive number"
             elif rows is not None and weight != rows.get(node):
                 self.rejected[node] = f"it claims {weight} rows, but enrolled with {rows.get(node)}"
+            elif layout != usual[0][0]:
+                self.rejected[node] = "its arrays are not those of the other nodes"
             else:
-                weights[node], self.replies[node] = weight, reply
-        return weights
+                self.weights[node], self.replies[node] = weight, first[node]
+                self.granted[node] = directions
+        self.layouts = _layouts(usual[0][0]) if usual else {}
+        return {node: found[node][0] for node in self.weights}
 
     def _ask(
-        self, stage: Stage, steps: Mapping[int, dict[str, Any]], arrays: ArrayRecord | None = None
+        self,
+        stage: Stage,
+        nodes: Iterable[int],
+        step: Callable[[int], dict[str, Any]],
+        read: Callable[[int, Any], Any],
+        records: Mapping[str, Any] | None = None,
     ) -> Iterator[tuple[int, Any]]:
-        messages = []
-        for node, step in steps.items():
-            content = RecordDict({SECURE: ConfigRecord({"stage": stage.value, **step})})
-            if arrays is not None:
-                content[ARRAYS] = arrays
-            messages.append(self._message(node, content))
-        all_at_once = partial(self._grid.send_and_receive, timeout=self._timeout)
-        for reply in getattr(self._grid, "stream", all_at_once)(messages):
-            if reply.has_error():
-                self.rejected.setdefault(reply.metadata.src_node_id, reply.error.reason or "failed")
-            else:
-                yield reply.metadata.src_node_id, reply.content
+        nodes = sorted(nodes)
+        messages = [
+            self._message(node, {SECURE: self._step(stage, step(node)), **(records or {})})
+            for node in nodes
+        ]
+        replies = exchange(self._grid, messages, self._timeout)
+        return self._read(sorted_out(nodes, replies, self.rejected), read)
 
-    def _message(self, node: int, content: RecordDict) -> Message:
+    def _read(
+        self, replies: Iterable[tuple[int, Message]], read: Callable[[int, Any], Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """What `read` makes of each reply. A node whose reply it can't read has dropped out."""
+        for node, reply in replies:
+            if SECURE not in reply.content:
+                self.rejected[node] = "it answered in the clear: add secure_mod to its ClientApp"
+            elif mismatch := check_version(reply.content[SECURE], "it"):
+                self.rejected[node] = mismatch
+            else:
+                try:
+                    found = read(node, reply.content)
+                except _MALFORMED:
+                    self.rejected[node] = "its reply was malformed"
+                else:
+                    yield node, found
+
+    def _step(self, stage: Stage, fields: Mapping[str, Any]) -> ConfigRecord:
+        return ConfigRecord({"version": VERSION, "stage": stage.value, **fields})
+
+    def _message(self, node: int, records: Mapping[str, Any]) -> Message:
+        content = RecordDict({**records, **self._header})
         return Message(content, node, self._type, group_id=str(self._number))
+
+
+def _layouts(described: str) -> dict[str, Layout]:
+    layouts = {}
+    for key, arrays in json.loads(described).items():
+        shapes = tuple(tuple(map(int, shape)) for shape, _ in arrays.values())
+        dtypes = tuple(np.dtype(dtype) for _, dtype in arrays.values())
+        layouts[key] = Layout(shapes, tuple(arrays), dtypes)
+    _expect(bool(layouts))
+    return layouts
+
+
+def _byte_strings(values: Any) -> list[bytes]:
+    _expect(isinstance(values, list) and all(isinstance(value, bytes) for value in values))
+    return list(values)
+
+
+def _expect(condition: bool) -> None:
+    if not condition:
+        raise ValueError
 
 
 def _require(count: int, quorum: int) -> None:

@@ -3,20 +3,22 @@
 from collections.abc import Iterable, Sequence
 
 import numpy as np
-from flwr.app import ArrayRecord, Message
+from flwr.app import Message
 from flwr.serverapp.strategy import Strategy
 
-from fedinspect.federation.records import only, view, wrap
+from fedinspect.messages.records import view, wrap
+from fedinspect.messages.updates import model_of
 
 from .wrapper import Aggregate, Wrapper
 
 
 class SoundStatistics(Wrapper):
-    """FedAdam, say, takes BatchNorm's variance for a weight and can step it below zero.
+    """A wrapper that holds `bounded` arrays within what clients sent, and `variances` from zero.
 
-    The `bounded` arrays are held within the range that the clients sent, and the `variances`
-    at zero or above.
+    FedAdam, say, takes BatchNorm's variance for a weight and can step it below zero.
     """
+
+    sum_only = True
 
     def __init__(
         self, strategy: Strategy, bounded: Sequence[str], variances: Sequence[str]
@@ -26,7 +28,7 @@ class SoundStatistics(Wrapper):
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
         replies = list(replies)
-        sent = [only(reply.content, ArrayRecord)[1] for reply in replies if reply.has_content()]
+        sent = [model_of(reply.content) for reply in replies if reply.has_content()]
         values = {key: [view(record[key]) for record in sent] for key in self._bounded}
         arrays, metrics = super().aggregate_train(server_round, replies)
         if arrays is not None and sent:

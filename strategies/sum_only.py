@@ -6,12 +6,13 @@ from flwr.server import strategy as legacy
 from flwr.serverapp import strategy as flower
 
 from fedinspect.errors import InputError
+from fedinspect.messages.names import EXAMPLES
 
-from .legacy import LegacyAdapter
-from .statistics import SoundStatistics
+from .wrapper import Wrapper, layers
 
 _AVERAGING = ("FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad")
 _SUM_ONLY = {getattr(module, name) for module in (flower, legacy) for name in _AVERAGING}
+_SUM_ONLY.add(legacy.FaultTolerantFedAvg)
 _NEEDS_EACH = tuple(
     getattr(module, name)
     for module in (flower, legacy)
@@ -31,17 +32,31 @@ CLIENT_SIDE_CLIPPING = (
     flower.DifferentialPrivacyClientSideFixedClipping,
     flower.DifferentialPrivacyClientSideAdaptiveClipping,
 )
-_PASSING_ON = {LegacyAdapter, SoundStatistics, *CLIENT_SIDE_CLIPPING}
+_PASSING_ON = set(CLIENT_SIDE_CLIPPING)
 
 
-def layers(strategy: Any) -> list[Any]:
-    """A strategy and those that it wraps, from the outside in."""
-    inner = getattr(strategy, "strategy", None)
-    wraps = isinstance(inner, flower.Strategy | legacy.Strategy)
-    return [strategy, *(layers(inner) if wraps else [])]
+def weighted_by(strategy: Any) -> str:
+    """The metric that a strategy weighs replies by."""
+    return str(getattr(layers(strategy)[-1], "weighted_by_key", EXAMPLES))
+
+
+def takes_one_mean(strategy: Any) -> flower.FedAvg | None:
+    """The strategy inside, if all is Flower's own averaging, for which one reply does for all."""
+    *outer, core = layers(strategy)
+    plain = all(
+        isinstance(layer, Wrapper) and type(layer).__module__.startswith("fedinspect.")
+        for layer in outer
+    )
+    return core if plain and type(core) in _SUM_ONLY and isinstance(core, flower.FedAvg) else None
+
+
+def averages(strategy: Any) -> bool:
+    """Whether its new model is just the clients' weighted mean."""
+    return type(takes_one_mean(strategy)) in (flower.FedAvg, flower.FedProx)
 
 
 def check_sum_only(strategy: Any, declared: bool) -> None:
+    """Refuse a strategy that needs, or may need, more than the clients' weighted mean."""
     for layer in layers(strategy):
         kind = type(layer)
         if isinstance(layer, _NEEDS_EACH):

@@ -1,8 +1,10 @@
 """A strategy that leaves everything to another, for ours to override."""
 
 from collections.abc import Iterable
+from typing import Any
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.server.strategy import Strategy as LegacyStrategy
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
@@ -10,6 +12,8 @@ Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 
 
 class Wrapper(Strategy):
+    """A strategy that passes every call on to `strategy`."""
+
     def __init__(self, strategy: Strategy) -> None:
         self.strategy = strategy
 
@@ -33,3 +37,16 @@ class Wrapper(Strategy):
 
     def summary(self) -> None:
         self.strategy.summary()
+
+
+def layers(strategy: Any) -> list[Any]:
+    """A strategy and those that it wraps, from the outside in."""
+    inner = getattr(strategy, "strategy", None)
+    return [strategy, *(layers(inner) if isinstance(inner, Strategy | LegacyStrategy) else [])]
+
+
+def name_of(strategy: Any) -> str:
+    """The class of the outermost layer that does more than pass things on."""
+    chain = layers(strategy)
+    own = (one for one in chain[:-1] if not type(one).__module__.startswith("fedinspect."))
+    return type(next(own, chain[-1])).__name__

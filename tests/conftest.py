@@ -27,7 +27,7 @@ def tiny_bert(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def small_bert():
-    from fedinspect.models.loading import load_bert
+    from fedinspect.models.bert.loading import load_bert
 
     try:
         return load_bert("small-bert")

@@ -10,7 +10,7 @@ from tiny import command, reviews, run
 
 import fedinspect
 from fedinspect import InputError, cli, run_folder
-from fedinspect.config_file import load_config, parse_overrides
+from fedinspect.config.loading import load_config, parse_overrides
 
 CONFIG = '[data]\nsource = "breast-cancer"\n\n[federation]\nclients = 3\n\n[contribution]\n'
 

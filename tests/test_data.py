@@ -9,10 +9,10 @@ from tiny import reviews
 
 import fedinspect
 from fedinspect import InputError
-from fedinspect.config_file import load_config
+from fedinspect.config.loading import load_config
 from fedinspect.data import corruption, partitions
-from fedinspect.data.encoding import encode_columns, fit_columns
 from fedinspect.data.generated import generate_reviews
+from fedinspect.data.encoding import encode_columns, fit_columns
 from fedinspect.data.objects import table_from_object
 from fedinspect.data.split import split_table
 

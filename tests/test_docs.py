@@ -11,7 +11,7 @@ from tiny import ROOT, isolated, reviews, save_tiny_bert
 
 import fedinspect
 from fedinspect import config
-from fedinspect.config_file import load_config
+from fedinspect.config.loading import load_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r"```(python|toml|console)(?: title=(\S+))?\n(.*?)```", re.DOTALL)

@@ -88,7 +88,7 @@ def resumable(out, **changes):
 
 def stop_at(monkeypatch, call, error):
     """The `call`th file to be put in place fails."""
-    calls, fsync = iter(range(1, 10**6)), fedinspect.run_folder.os.fsync
+    calls, fsync = iter(range(1, 10**6)), fedinspect.results.folder.os.fsync
 
     def failing(descriptor):
         if next(calls) == call:

@@ -11,8 +11,8 @@ from tiny import reviews, timeless
 import fedinspect
 from fedinspect import InputError
 from fedinspect.inspection import shadows
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.loading import load_bert
+from fedinspect.models.bert.loading import load_bert
+from fedinspect.models.bert.network import BertNetwork
 
 FILM = reviews().origin.str[-4:].astype(int)
 TURN = reviews().groupby("origin").cumcount()

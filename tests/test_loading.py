@@ -11,8 +11,8 @@ from tiny import TESTS, reviews, save_tiny_bert
 import fedinspect
 from fedinspect import InputError
 from fedinspect.inspection.outside import check_base
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.loading import load_bert
+from fedinspect.models.bert.loading import load_bert
+from fedinspect.models.bert.network import BertNetwork
 
 
 @pytest.fixture(scope="module")

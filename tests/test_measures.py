@@ -13,11 +13,11 @@ from sklearn.preprocessing import normalize
 
 from fedinspect.inspection import fairness, truth, verdicts
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.evidence.layers import histogram, statistics
-from fedinspect.inspection.intervals import Draws
-from fedinspect.inspection.similarity import Similarities
+from fedinspect.inspection.membership.layers import histogram, statistics
+from fedinspect.inspection.properties.bootstrap import Draws
+from fedinspect.inspection.properties.similarity import Similarities
 from fedinspect.inspection.words import WordVectors
-from fedinspect.result import Estimate
+from fedinspect.results.run import Estimate
 
 
 def test_p_values_by_hand_with_ties_against_membership():

@@ -12,15 +12,15 @@ from scipy.special import log_softmax
 from tiny import reviews
 
 from fedinspect.arrays import Rows, flatten
-from fedinspect.models import runtime
 from fedinspect.models.batches import epoch
-from fedinspect.models.bert import BertPass
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.dense import build_dense
-from fedinspect.models.evaluation import Evaluator
-from fedinspect.models.keras_network import KerasNetwork
-from fedinspect.models.loading import load_bert
-from fedinspect.models.training import Recipe, train, train_together
+from fedinspect.models.bert.forward import BertPass
+from fedinspect.models.bert.loading import load_bert
+from fedinspect.models.bert.network import BertNetwork
+from fedinspect.models.keras import runtime
+from fedinspect.models.keras.adapter import KerasNetwork
+from fedinspect.models.keras.builtin import build_dense
+from fedinspect.models.keras.evaluation import Evaluator
+from fedinspect.models.keras.training import Recipe, train, train_together
 
 TEXTS = [
     "Kevin Costner's Caf\u00e9 was GREAT!",
@@ -119,7 +119,7 @@ def test_tokenising_word_by_word_gives_the_plain_tokens(bert, texts, length):
 
 @pytest.mark.parametrize(("added", "replaced"), [([], ""), (["e.g."], ""), ([], "'s")])
 def test_batches_and_rules_about_punctuation_change_no_token(bert, added, replaced, monkeypatch):
-    monkeypatch.setattr("fedinspect.models.tokenizer._CHARACTERS_AT_ONCE", 20)
+    monkeypatch.setattr("fedinspect.models.bert.tokenizer._CHARACTERS_AT_ONCE", 20)
     plain = tokenizers.Tokenizer.from_str(bert.tokenizer.definition)
     plain.add_tokens(added)
     if replaced:

@@ -57,11 +57,19 @@ def test_a_large_federation_gets_a_sparse_graph_that_survives_its_quorum():
     assert failure <= FAILURE_TARGET
     graph = Graph.draw(range(1000), 501, seed=1)
     assert all(
-        node in graph.circles[other] for node in range(1000) for other in graph.circles[node]
+        node in graph.neighbourhoods[other]
+        for node in range(1000)
+        for other in graph.neighbourhoods[node]
     )
     staying = set(np.random.default_rng(0).permutation(1000)[:501].tolist())
     assert graph.connects(staying)
-    assert min(len(staying.intersection(circle)) for circle in graph.circles.values()) >= threshold
+    assert (
+        min(
+            len(staying.intersection(neighbourhood))
+            for neighbourhood in graph.neighbourhoods.values()
+        )
+        >= threshold
+    )
 
 
 def test_groups_that_share_no_masks_are_not_unmasked():

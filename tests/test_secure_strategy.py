@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from fedinspect import InputError
 from fedinspect.clients import secure_mod
-from fedinspect.federation.flower_internals import FIRST_NODE
-from fedinspect.federation.grid import SimulationGrid
-from fedinspect.federation.protocol import Stage
-from fedinspect.federation.records import filled_record, views
+from fedinspect.messages.flower_internals import FIRST_NODE
+from fedinspect.messages.names import Stage
+from fedinspect.messages.records import filled_record, views
 from fedinspect.secagg import width
+from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.strategies import SecureAggregation
 from fedinspect.workers import LocalPool
 

@@ -14,8 +14,8 @@ import safetensors.numpy
 
 import fedinspect
 from fedinspect.data.generated import generate_reviews
-from fedinspect.models.bert_config import BertConfig
-from fedinspect.models.loading.huggingface import stored_name
+from fedinspect.models.bert.config import BertConfig
+from fedinspect.models.bert.huggingface import stored_name
 
 TESTS = Path(__file__).parent
 ROOT = TESTS.parent

@@ -12,7 +12,7 @@ def mlp_start() -> list[np.ndarray]:
 
 
 def _keras_mlp() -> object:
-    from fedinspect.models.dense import build_dense
+    from fedinspect.models.keras.builtin import build_dense
 
     model = build_dense(64, 10, [32], seed=0)
     model.set_weights(mlp_start())

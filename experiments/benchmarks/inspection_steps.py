@@ -51,9 +51,9 @@ def with_transformers(given: Namespace) -> dict:
 
     from fedinspect.arrays import flatten
     from fedinspect.inspection import shadows, subject
-    from fedinspect.models.loading.huggingface import stored_name
-    from fedinspect.models.tokenizer import Tokenizer, Tokens
-    from fedinspect.models.training import Trained
+    from fedinspect.models.bert.huggingface import stored_name
+    from fedinspect.models.bert.tokenizer import Tokenizer, Tokens
+    from fedinspect.models.keras.training import Trained
 
     model = Classifier("bert")
     state = {name.removeprefix("bert."): value for name, value in model.inner.state_dict().items()}

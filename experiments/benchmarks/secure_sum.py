@@ -8,7 +8,7 @@ from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from race import Laps, race
 
-from fedinspect.federation.grid import SimulationGrid
+from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.workers import LocalPool
 
 CLIENTS, ROUNDS = 10, 4

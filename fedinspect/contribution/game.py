@@ -8,8 +8,21 @@ from fedinspect.arrays import Array
 
 
 class Game:
+    """A cooperative game. Calling it with coalitions gives their values.
+
+    Args:
+        players: how many there are.
+        evaluate: takes a boolean matrix, a coalition to a row, and gives their values.
+
+    Raises:
+        ValueError: when called with rows of another length.
+
+    Example:
+        >>> Game(3, lambda members: members.sum(axis=1) ** 2)([[1, 1, 0]]).tolist()
+        [4]
+    """
+
     def __init__(self, players: int, evaluate: Callable[[Array], Array]) -> None:
-        """`evaluate` takes a boolean matrix, a coalition to a row, and gives their values."""
         self.players = players
         self.requested = 0
         """Coalitions asked for, whether or not they were already known."""

@@ -1,33 +1,72 @@
-"""`peer`: `path` with the gradient from other clients' data, so that nobody scores itself."""
+"""`peer`: `path` with the gradient from other clients' rows, so that nobody scores itself.
+
+It measures agreement with the other half of the clients, so it counts against any whose data is
+unlike the rest, however useful. It is therefore a score for comparison, not to act on.
+"""
+
+from collections.abc import Sequence
 
 import numpy as np
 
 from fedinspect.arrays import Array
-from fedinspect.contribution.round import About, Round, Values
+from fedinspect.contribution.objective import Objective
+from fedinspect.contribution.path import GAUSS, points, quadrature
+from fedinspect.contribution.round import Round, Values
+from fedinspect.contribution.score import Score, Setting
+from fedinspect.errors import InputError
 from fedinspect.seeds import generator
 
 FOLDS = 2
 SMALLEST_FOLD = 3
 """With two, each would learn the other's gradient from their sum."""
-FEWEST_CLIENTS = FOLDS * SMALLEST_FOLD
-PEER_POWER = 0.5
-"""Peers differentiate the mean of `p ** PEER_POWER`, with p the probability of their label.
-
-Log loss (power 0) is swayed by wrong labels, and power 1 sees less of noisy features.
-"""
+_FEWEST_CLIENTS = FOLDS * SMALLEST_FOLD
+# Tuned on noisy digits: log loss (0) is swayed by wrong labels, and 1 sees less of noisy features.
+_POWER = 0.5
 
 
-def draw_folds(clients: int, seed: int) -> Array:
-    """Each client's fold. A new draw each round evens out the luck of who judges whom."""
-    return generator(seed, "folds").permutation(clients) % FOLDS
+class Peer(Score):
+    """Each update's product with the mean gradient of the half of the clients that it is not in."""
+
+    name, computed_by, real = "peer", "the server, by masked projection", True
+    meaning, most_directions, needs_objective = "comparison", FOLDS, False
+    needs_updates = False
+
+    def check(self, setting: Setting) -> None:
+        super().check(setting)
+        if not setting.own_rows:
+            raise InputError("The peer score needs an objective on each client's own rows.")
+        if setting.objective is not None and not setting.objective.differentiable:
+            raise InputError(
+                'The peer score needs a gradient, so contribution.eval must be "loss".'
+            )
+        if setting.clients < _FEWEST_CLIENTS:
+            raise InputError(
+                f"The peer score needs {_FEWEST_CLIENTS} clients a round, so that each half's "
+                f"gradient hides its members, and there are {setting.clients}."
+            )
+
+    def directions(self, round: Round) -> Sequence[Array]:
+        if len(round.shares) < _FEWEST_CLIENTS:
+            return []
+        found = [round.participants.mean_gradient(_folds(round) == fold) for fold in range(FOLDS)]
+        known = [gradient for gradient in found if gradient is not None]
+        return known if len(known) == FOLDS else []
+
+    def values(self, round: Round, products: Values | None) -> Values:
+        count = len(round.shares)
+        if products is None:
+            note = "missing in a round that had too few clients left to hide their gradients"
+            return Values(np.full(count, np.nan), note=note)
+        values = products.values[1 - _folds(round), np.arange(count)]
+        return Values(values, None, len(GAUSS) * count, None, products.unverified, products.note)
 
 
-def judged_by_others(projections: Array, folds: Array) -> Array:
-    """From products by (fold, client), each client's product with the other fold's gradient."""
-    values: Array = projections[1 - folds, np.arange(len(folds))]
-    return values
+def own_gradient(objective: Objective, before: Array, after: Array) -> Array:
+    """A client's part: its mean gradient along the step, of the root of its labels' probability."""
+    return quadrature(
+        GAUSS, (objective.gradient(at, _POWER) for at in points(GAUSS, before, after))
+    )
 
 
-@About("the server, by masked projection", real=True, projection="peer", needs_updates=False)
-def peer(round: Round) -> Values:
-    return round.projected("peer")
+def _folds(round: Round) -> Array:
+    return generator(round.seed, "folds").permutation(len(round.shares)) % FOLDS

@@ -5,16 +5,37 @@ import math
 import numpy as np
 
 from fedinspect.contribution.game import Game
-from fedinspect.contribution.round import About, Round, Values
+from fedinspect.contribution.round import Round, Values
 from fedinspect.contribution.sampled import sampled_shapley, smallest_budget
+from fedinspect.contribution.score import Score, Setting
 from fedinspect.errors import InputError
 
 MOST_PLAYERS = 1000
 MOST_COALITIONS = 2**22
+_MOST_UPDATE_VALUES = 2**30
 
 
 def shapley_values(game: Game, *, budget: int = 2**16, random_state: int = 0) -> Values:
-    """Exact if all coalitions fit in `budget`; otherwise estimated, with variances."""
+    """The Shapley values (Shapley, 1953) of any game.
+
+    They are exact if all coalitions fit in the budget, and otherwise estimated by paired
+    KernelSHAP (Covert and Lee, 2021) with cubic control terms.
+
+    Args:
+        game: gives coalitions' values.
+        budget: the most coalitions to evaluate.
+        random_state: decides which are drawn.
+
+    Returns:
+        A value for each player, with variances if they are estimates.
+
+    Raises:
+        InputError: for over 1,000 players, or a budget below `4 * players + 2` that isn't exact.
+
+    Example:
+        >>> shapley_values(Game(2, lambda members: members @ [1.0, 3.0])).values.tolist()
+        [1.0, 3.0]
+    """
     check_budget(game.players, budget)
     if 2**game.players > budget:
         return sampled_shapley(game, budget, np.random.default_rng(random_state))
@@ -44,6 +65,23 @@ def check_budget(players: int, budget: int) -> None:
         )
 
 
-@About("nobody: it is the simulator's ground truth")
-def shapley(round: Round) -> Values:
-    return shapley_values(round.game, budget=round.budget, random_state=round.seed)
+class Shapley(Score):
+    """The Shapley value of the game in which coalitions take the round's step alone."""
+
+    name, is_reference = "shapley", True
+    computed_by = "nobody: it needs each update"
+
+    def check(self, setting: Setting) -> None:
+        super().check(setting)
+        assert setting.objective is not None
+        check_budget(setting.clients, setting.budget)
+        reached = len(setting.objective.part.take(np.empty(setting.size, np.float32)))
+        if setting.clients * reached > _MOST_UPDATE_VALUES:
+            raise InputError(
+                f'{setting.clients} updates of this model are too large for Shapley values. Use "path".'
+            )
+
+    def values(self, round: Round, products: Values | None) -> Values:
+        count = len(round.shares)  # more nodes may have joined since the budget was checked
+        budget = max(round.budget, min(2**count, smallest_budget(count)))
+        return shapley_values(round.game, budget=budget, random_state=round.seed)

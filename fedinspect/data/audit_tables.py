@@ -8,12 +8,12 @@ import pandas as pd
 
 from fedinspect.arrays import Array
 from fedinspect.config import Audit
-from fedinspect.data.cells import sorted_classes
-from fedinspect.data.files import read_sheet
+from fedinspect.config.limits import MOST_CANDIDATES
+from fedinspect.data.files.reading import read_sheet
+from fedinspect.data.labels import sorted_classes
 from fedinspect.data.objects import table_from_object
 from fedinspect.data.table import Table, table_from_sheet, wanted_columns
 from fedinspect.errors import InputError
-from fedinspect.limits import MOST_CANDIDATES
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,10 @@ class AuditTables:
 def load_audit_tables(candidates: Any, proxy: Any, truth: Any, audit: Audit) -> AuditTables:
     def load(source: Any, name: str) -> Table:
         config, group = audit.data, audit.inspection.sensitive_column
+        config = config.model_copy(update={"task": "classification"})
         if not isinstance(source, str | Path):
             return table_from_object(source, config, group, name)
-        sheet = read_sheet(
-            Path(source).expanduser(), wanted_columns(config), config.encoding, config.sheet
-        )
+        sheet = read_sheet(Path(source).expanduser(), wanted_columns(config), config)
         return table_from_sheet(sheet, config, group)
 
     asked, known = load(candidates, "the candidates"), load(proxy, "the proxies")

@@ -6,7 +6,7 @@ from fedinspect.arrays import Array
 
 
 def noisy_features(x: Array, deviation: float, random: np.random.Generator) -> Array:
-    return x + random.normal(0, deviation, x.shape).astype(x.dtype)
+    return x + random.normal(0, deviation, x.shape).astype(np.float32)
 
 
 def noisy_tokens(ids: Array, share: float, vocabulary: int, random: np.random.Generator) -> Array:
@@ -18,8 +18,11 @@ def noisy_tokens(ids: Array, share: float, vocabulary: int, random: np.random.Ge
 
 
 def noisy_labels(y: Array, share: float, classes: int, random: np.random.Generator) -> Array:
-    """Give that share of the rows another class."""
+    """The labels with that share of the rows given another class, or another row's targets."""
     wrong = random.permutation(len(y))[: round(share * len(y))]
     noisy = y.copy()
-    noisy[wrong] = (y[wrong] + random.integers(1, classes, len(wrong))) % classes
+    if y.ndim == 1:
+        noisy[wrong] = (y[wrong] + random.integers(1, classes, len(wrong))) % classes
+    else:
+        noisy[wrong] = y[random.integers(len(y), size=len(wrong))]
     return noisy

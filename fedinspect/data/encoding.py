@@ -1,21 +1,31 @@
 """Features as numbers for a dense model, with everything fitted on training rows alone."""
 
+import hashlib
+from collections.abc import Collection, Sequence
+
 import numpy as np
 import pandas as pd
 from pydantic import BaseModel
+from scipy import sparse
 
-from fedinspect.arrays import Array
+from fedinspect.arrays import Array, Inputs
+from fedinspect.config.limits import MOST_FEATURE_VALUES
+from fedinspect.data.files.sheet import header_key
 from fedinspect.errors import InputError
-from fedinspect.limits import MOST_FEATURE_VALUES
 
 HASHED_WORDS = 2048
+_LARGEST_DENSE = 2**26  # values; beyond it, inputs that are mostly zeros are kept sparse
+# Values that are many, or that few rows share, may be people's names.
+_MOST_SPELLED, _FEWEST_ROWS_SPELLED = 12, 10
+_DIGEST = "sha256:"
 
 
 class Column(BaseModel):
-    """A category column is one-hot. A number is standardised, with 0 for a missing one."""
+    """How a column becomes inputs: one-hot, or a standardised number with 0 for a missing one."""
 
     name: str
     categories: list[str] | None = None
+    """In the order of their inputs. One that may be private is kept as a digest."""
     mean: float = 0.0
     scale: float = 1.0
     flags_missing: bool = False
@@ -26,52 +36,84 @@ class Column(BaseModel):
         return 1 + self.flags_missing if self.categories is None else len(self.categories)
 
 
-def fit_columns(training: pd.DataFrame) -> list[Column]:
-    columns = []
+def fit_columns(training: pd.DataFrame, public: Collection[str] = ()) -> list[Column]:
+    """The categories of the `public` columns are spelled out, whatever they are."""
+    columns, spelled = [], set(map(header_key, public))
     for name, values in training.items():
         if isinstance(values.dtype, pd.CategoricalDtype):
-            columns.append(Column(name=str(name), categories=sorted(values.unique())))
+            counts = values.astype("str").value_counts().sort_index()
+            plain = (counts >= _FEWEST_ROWS_SPELLED) & (len(counts) <= _MOST_SPELLED)
+            plain = (plain & ~counts.index.str.contains("@")) | (header_key(name) in spelled)
+            categories = [value if ok else _digest(value) for value, ok in plain.items()]
+            columns.append(Column(name=str(name), categories=categories))
         else:
-            mean, scale = np.nan_to_num([values.mean(), values.std(ddof=0)])
-            constant = scale <= 1e-12 * abs(mean)
-            missing = bool(values.isna().any())
-            columns.append(
-                Column(
-                    name=str(name), mean=mean, scale=1 if constant else scale, flags_missing=missing
-                )
-            )
+            numbers = values.to_numpy()
+            known = numbers[~np.isnan(numbers)]
+            mean, scale = (known.mean(), known.std()) if len(known) else (0.0, 0.0)
+            scale = 1.0 if scale <= 1e-12 * abs(mean) else scale
+            missing = len(known) < len(numbers)
+            columns.append(Column(name=str(name), mean=mean, scale=scale, flags_missing=missing))
     return columns
 
 
-def encode_columns(features: pd.DataFrame, columns: list[Column]) -> Array:
-    x = _empty(len(features), sum(column.width for column in columns))
-    start = 0
+def plain_columns(features: pd.DataFrame, why: str) -> list[Column]:
+    """Columns that go to the model as they are, for the reason `why`."""
+    for name, values in features.items():
+        if isinstance(values.dtype, pd.CategoricalDtype) or values.isna().any():
+            raise InputError(
+                f"The column {name!r} has categories or missing values, and the columns go to the "
+                f"model as they are, {why}. Give numbers throughout, or set data.standardise = true."
+            )
+    return [Column(name=str(name)) for name in features.columns]
+
+
+def encode_columns(features: pd.DataFrame, columns: Sequence[Column]) -> Inputs:
+    rows, width = len(features), sum(column.width for column in columns)
+    _check_size(rows, len(columns))
+    values, places, start = [], [], 0
     for column in columns:
-        values = features[column.name]
+        cells = features[column.name]
         if column.categories is not None:
-            codes = pd.Index(column.categories).get_indexer(values.astype("str"))
-            x[codes >= 0, start + codes[codes >= 0]] = 1
+            known, found = pd.Index(column.categories), cells.cat.categories.astype("str")
+            codes = np.maximum(known.get_indexer(found), known.get_indexer(found.map(_digest)))
+            codes = codes[cells.cat.codes]
+            values.append(codes >= 0)
+            places.append(start + codes.clip(0))
         else:
-            x[:, start] = ((values - column.mean) / column.scale).fillna(0)
+            numbers = cells.to_numpy()
+            values.append(np.nan_to_num((numbers - column.mean) / column.scale).astype(np.float32))
+            places.append(start)
             if column.flags_missing:
-                x[:, start + 1] = values.isna()
+                values.append(np.isnan(numbers))
+                places.append(start + 1)
         start += column.width
+    if rows * width > _LARGEST_DENSE and width > 4 * len(values):
+        indices = np.column_stack([np.broadcast_to(at, rows) for at in places]).ravel()
+        data = np.column_stack(values).astype(np.float32).ravel()
+        return sparse.csr_array((data, indices, np.arange(rows + 1) * len(values)), (rows, width))
+    _check_size(rows, width)
+    x, every = np.zeros((rows, width), np.float32), np.arange(rows)
+    for value, at in zip(values, places, strict=True):
+        x[every, at] = value
     return x
 
 
-def hash_words(texts: Array) -> Array:
+def hash_words(texts: Array) -> Inputs:
     """Which words each text has, hashed into a fixed width, so that nothing is fitted."""
     from sklearn.feature_extraction.text import HashingVectorizer
 
     hasher = HashingVectorizer(n_features=HASHED_WORDS, binary=True, norm=None, dtype=np.float32)
-    x: Array = hasher.transform(texts).toarray(out=_empty(len(texts), HASHED_WORDS))
-    return x
+    x = sparse.csr_array(hasher.transform(texts))
+    return x if len(texts) * HASHED_WORDS > _LARGEST_DENSE else x.toarray()
 
 
-def _empty(rows: int, width: int) -> Array:
+def _digest(value: str) -> str:
+    return value and _DIGEST + hashlib.sha256(value.encode()).hexdigest()[:16]
+
+
+def _check_size(rows: int, width: int) -> None:
     if rows * width > MOST_FEATURE_VALUES:
         raise InputError(
             f"{rows:,} rows of {width:,} inputs pass the limit of {MOST_FEATURE_VALUES:,} values. "
             "Use fewer rows (data.rows) or columns (data.ignore)."
         )
-    return np.zeros((rows, width), np.float32)

@@ -6,13 +6,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
+from fedinspect.arrays import Array, Inputs, each_input, joined
 from fedinspect.config import DataConfig
-from fedinspect.data.files import frame_sheet
-from fedinspect.data.table import Table, table_from_sheet
+from fedinspect.data.files.delimited import check_row_count
+from fedinspect.data.files.reading import frame_sheet
+from fedinspect.data.files.sheet import Sheet
+from fedinspect.data.labels import Labels, labels_from_array
+from fedinspect.data.table import Table, table_from_parts, with_parts
 from fedinspect.errors import InputError
 
-_CLIENT = "fedinspect client"
+_COLUMN_SETTINGS = ("origin", "client", "ignore", "categorical", "numeric")
 
 
 def table_from_object(
@@ -21,42 +26,103 @@ def table_from_object(
     group: str | None = None,
     name: str = "the data",
     validation: Any = None,
+    test: Any = None,
 ) -> Table:
     if isinstance(data, Table):
         return data
     parts = _parts_by_client(data)
-    pieces = [_frame(part, config) for part in (parts or {"": data}).values()]
-    frames = [frame for frame, _ in pieces]
-    if parts:
-        frames = [
-            frame.assign(**{_CLIENT: client}) for client, frame in zip(parts, frames, strict=True)
-        ]
-        config = config.model_copy(update={"client": _CLIENT})
-    if validation is not None:
-        pieces.append(_frame(validation, config))
-        frames.append(pieces[-1][0].assign(**{config.client: "server"} if config.client else {}))
-    frame = pd.concat(frames, ignore_index=True)
-    if config.text is None and isinstance(_first(data, parts), tuple) and "text" in frame:
-        config = config.model_copy(update={"text": "text"})
-    arrays = [array for _, array in pieces if array is not None]
-    if arrays and (len(arrays) < len(pieces) or len({a.shape[1:] for a in arrays}) > 1):
-        raise InputError("Every client's x, and the validation x, must be arrays with like rows.")
-    sheet = frame_sheet(name, frame.assign(placeholder=0) if arrays else frame)
-    table = table_from_sheet(sheet, config, group)
-    if arrays:
-        table = replace(table, features=np.concatenate(arrays))
-    if validation is not None:
-        table = replace(
-            table, validates=sheet.cells.index.to_numpy() > len(frame) - len(frames[-1])
+    held_out = {"validates": validation, "tests": test}
+    held_out = {role: rows for role, rows in held_out.items() if rows is not None}
+    pieces = [*parts.values(), *held_out.values()]
+    names = [f"client {client}" if client else name for client in parts]
+    names += [{"validates": "the validation data", "tests": "the test data"}[r] for r in held_out]
+    pairs = [isinstance(piece, tuple) and len(piece) == 2 for piece in pieces]
+    labels = None
+    if any(pairs):
+        if not all(pairs):
+            raise InputError("Give every part of the data in one form: all pairs (x, y), or none.")
+        inputs = [_inputs(x, len(y), whose) for (x, y), whose in zip(pieces, names, strict=True)]
+        labels = _labels([y for _, y in pieces], config)
+        if not any(isinstance(x, pd.DataFrame) for x in inputs):
+            table = _table_of_arrays(name, inputs, labels, config)
+            return with_parts(table, list(parts), list(held_out), [x.shape[0] for x in inputs])
+        pieces = inputs
+    sheets = [_sheet(piece, whose, config) for piece, whose in zip(pieces, names, strict=True)]
+    if labels and sum(len(sheet.cells) for sheet in sheets) < len(labels.values):
+        raise InputError("x has a row in which every cell is missing. Remove it.")
+    own = dict(zip(parts, sheets, strict=False))
+    others = dict(zip(held_out, sheets[len(parts) :], strict=True))
+    table = table_from_parts(name, own, others, config, group, labels)
+    return replace(table, images=bool(_image_columns(pieces[0])))
+
+
+def as_inputs(x: Any, name: str = "x") -> Inputs:
+    """Texts or numbers as a model gets them. Whole numbers keep their type; other are float32."""
+    if sparse.issparse(x):
+        matrix = sparse.csr_array(x, dtype=np.float32)
+        _check_finite(matrix.data[None], name)
+        return matrix
+    if isinstance(x, Mapping):
+        fields = {str(key): as_inputs(part, f"{name}[{key!r}]") for key, part in x.items()}
+        if any(map(sparse.issparse, fields.values())) or len(set(map(len, fields.values()))) != 1:
+            raise InputError(f"The inputs in {name} must be dense, and have equally many rows.")
+        kinds = [(key, array.dtype, array.shape[1:]) for key, array in fields.items()]
+        records = np.empty(len(next(iter(fields.values()))), kinds)
+        for key, array in fields.items():
+            records[key] = array
+        return records
+    if not isinstance(x, np.ndarray) and isinstance(next(iter(x), None), str):
+        x = np.array(list(x), object)
+    try:
+        array = np.asarray(x)
+        if array.dtype.kind in "OSU" and isinstance(array.flat[0], str | bytes):
+            texts = [text.decode() if isinstance(text, bytes) else text for text in array.flat]
+            if len(texts) != len(array) or not all(isinstance(text, str) for text in texts):
+                raise ValueError("each row must be one text")
+            return np.array(list(map(str, texts)), object)
+        array = array if array.dtype.kind in "iu" else array.astype(np.float32, copy=False)
+    except (ValueError, TypeError) as error:
+        raise InputError(
+            f"{name} must hold texts, or numbers in rows of one shape, so pad any sequences to one "
+            f"length ({error})"
+        ) from error
+    array = array[:, None] if array.ndim == 1 else array
+    _check_finite(array, name)
+    return array
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """A DataFrame, or a Hugging Face data set with its images decoded as they are stored."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if isinstance(data, Mapping) and "train" in data:  # a DatasetDict
+        return as_frame(data["train"])
+    if not hasattr(data, "to_pandas"):
+        raise InputError(
+            f"Data can't be read from a {type(data).__name__}. Give a DataFrame, a pair (x, y), "
+            "a Hugging Face or Flower data set, or a list or dict of these with one for each client."
         )
-    return table
+    frame: pd.DataFrame = data.to_pandas()
+    for name, feature in getattr(data, "features", {}).items():
+        if hasattr(feature, "names"):  # a ClassLabel, where -1 means none
+            frame[name] = frame[name].where(frame[name] >= 0)
+    for name in _image_columns(data):
+        frame[name] = [np.asarray(image) for image in data[name]]
+    return frame
 
 
-def _first(data: Any, parts: dict[str, Any]) -> Any:
-    return next(iter(parts.values())) if parts else data
+def _image_columns(data: Any) -> list[str]:
+    data = data["train"] if isinstance(data, Mapping) else data
+    features = {} if isinstance(data, pd.DataFrame) else getattr(data, "features", {})
+    return [n for n, kind in features.items() if getattr(kind, "dtype", "") == "PIL.Image.Image"]
+
+
+def _sheet(data: Any, name: str, config: DataConfig) -> Sheet:
+    return frame_sheet(name, as_frame(data), config.ignore)
 
 
 def _parts_by_client(data: Any) -> dict[str, Any]:
+    """Data that is not split by client is the one part named ""."""
     if hasattr(data, "partitioners"):  # Flower Datasets' FederatedDataset
         split = next(iter(data.partitioners))
         split = "train" if "train" in data.partitioners else split
@@ -64,52 +130,50 @@ def _parts_by_client(data: Any) -> dict[str, Any]:
         return {str(at): data.load_partition(at, split) for at in range(count)}
     if hasattr(data, "load_partition"):  # one of its partitioners
         return {str(at): data.load_partition(at) for at in range(data.num_partitions)}
-    if isinstance(data, list):
+    if isinstance(data, list) and data:
         return {str(at): part for at, part in enumerate(data)}
-    if isinstance(data, Mapping) and not hasattr(data, "column_names"):
+    if isinstance(data, Mapping) and data and not hasattr(data, "column_names"):
         return {str(client): part for client, part in data.items()}
-    return {}
+    return {"": data}
 
 
-def _frame(data: Any, config: DataConfig) -> tuple[pd.DataFrame, Any]:
-    """The columns, and the features too where they are a ready array."""
-    if isinstance(data, pd.DataFrame):
-        return data, None
-    if isinstance(data, tuple) and len(data) == 2:
-        return _frame_of_pair(*data, config)
-    if isinstance(data, Mapping) and "train" in data:  # a DatasetDict
-        return _frame(data["train"], config)
-    if hasattr(data, "to_pandas"):
-        return _frame_of_dataset(data), None
-    raise InputError(
-        f"Data can't be read from a {type(data).__name__}. Give a DataFrame, a pair (x, y), "
-        "a Hugging Face or Flower data set, or a list or dict of these with one for each client."
-    )
+def _inputs(x: Any, rows: int, whose: str) -> Inputs:
+    several = isinstance(x, list | tuple) and len(x) != rows
+    if several and x and all(np.shape(part)[:1] == (rows,) for part in x):
+        x = dict(enumerate(x))
+    inputs = x if isinstance(x, pd.DataFrame) or not rows else as_inputs(x, f"x of {whose}")
+    if not rows or inputs.shape[0] != rows:
+        count = np.shape(inputs)[0]
+        raise InputError(f"In {whose}, x has {count} rows and y has {rows}: give a label for each.")
+    return inputs
 
 
-def _frame_of_pair(x: Any, y: Any, config: DataConfig) -> tuple[pd.DataFrame, Any]:
-    labels = np.asarray(y)
-    if labels.ndim == 2:  # a column, or one-hot rows
-        labels = labels[:, 0] if labels.shape[1] == 1 else labels.argmax(axis=1)
-    if len(x) != len(labels) or not len(x):
-        raise InputError(f"x has {len(x)} rows and y has {len(labels)}: give a label for each row.")
-    if isinstance(x, pd.DataFrame):
-        return x.assign(**{config.label: labels}), None
-    if isinstance(next(iter(x)), str):
-        return pd.DataFrame({config.text or "text": list(x), config.label: labels}), None
-    array = np.asarray(x, np.float32)
-    array = array[:, None] if array.ndim == 1 else array
-    if not np.isfinite(array).all():
-        row = int(np.argwhere(~np.isfinite(array))[0, 0])
-        raise InputError(f"x[{row}] holds NaN or infinity. In a DataFrame, NaN is a missing value.")
-    return pd.DataFrame({config.label: labels}), array
+def _labels(parts: list[Any], config: DataConfig) -> Labels:
+    names = list(parts[0].columns) if isinstance(parts[0], pd.DataFrame) else []
+    try:
+        y = np.concatenate([np.asarray(part) for part in parts])
+    except ValueError as error:
+        raise InputError(f"y must have rows of one shape throughout ({error})") from error
+    return labels_from_array(y, config.task, names)
 
 
-def _frame_of_dataset(dataset: Any) -> pd.DataFrame:
-    frame: pd.DataFrame = dataset.to_pandas()
-    for name, feature in getattr(dataset, "features", {}).items():
-        if hasattr(feature, "names"):  # a ClassLabel, where -1 means none
-            frame[name] = frame[name].where(frame[name] >= 0)
-        elif type(feature).__name__ == "Image":
-            frame[name] = [np.asarray(image, np.float32) / 255 for image in dataset[name]]
-    return frame
+def _table_of_arrays(name: str, parts: list[Inputs], labels: Labels, config: DataConfig) -> Table:
+    if given := [key for key in _COLUMN_SETTINGS if getattr(config, key)]:
+        raise InputError(f"data.{given[0]} names a column, and arrays have none. Give a DataFrame.")
+    forms = {
+        (type(x), *((a.shape[1:], a.dtype == object) for a in each_input(x[:1]))) for x in parts
+    }
+    if len(forms) > 1:
+        raise InputError("Every client's x, and the validation x, must be arrays with like rows.")
+    x = joined(parts)
+    check_row_count(name, x.shape[0])
+    role = "texts" if x.dtype == object else "features"
+    return Table(name, labels.values, labels.names, labels.task, labels.one_hot, **{role: x})
+
+
+def _check_finite(array: Array, name: str) -> None:
+    if array.dtype.kind == "f" and not np.isfinite(array).all():
+        row = f", first in row {np.argwhere(~np.isfinite(array))[0, 0]}" * (len(array) > 1)
+        raise InputError(
+            f"{name} holds NaN or infinity{row}. In a DataFrame, NaN is a missing value."
+        )

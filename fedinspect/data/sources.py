@@ -1,4 +1,4 @@
-"""The table that a config names: built in, or a file."""
+"""The table that a config names: built in, a file, or a file for each client."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,43 +6,73 @@ from pathlib import Path
 import numpy as np
 
 from fedinspect.config import DataConfig
-from fedinspect.data.files import frame_sheet, read_sheet
+from fedinspect.config.settings import BUILT_IN_DATA
+from fedinspect.data.builtin.imdb import imdb_sheet
 from fedinspect.data.generated import generate_reviews
-from fedinspect.data.imdb import imdb_sheet
-from fedinspect.data.table import Table, table_from_sheet, wanted_columns
+from fedinspect.data.files.reading import KINDS, frame_sheet, read_sheet, uncompressed
+from fedinspect.data.table import Table, table_from_parts, table_from_sheet, wanted_columns
 from fedinspect.errors import InputError, suggest
 
-BUILT_IN = ("imdb", "breast-cancer", "digits", "generated-reviews")
+_FOR_OWN_DATA = ("label", "task", "text", "client", "ignore", "categorical", "numeric", "header")
 
 
 def load_table(config: DataConfig, group: str | None = None) -> Table:
     source = config.source
     if source is None:
         raise InputError(
-            f"data.source is missing. Give a file's path, or one of {', '.join(BUILT_IN)}."
+            f"data.source is missing. Give a file's path, or one of {', '.join(BUILT_IN_DATA)}."
         )
     if config.path is not None and source != "imdb":
         raise InputError("data.path is for a local copy of imdb. Put a file's path in data.source.")
-    if source == "imdb":
+    if isinstance(source, str) and source in BUILT_IN_DATA:
+        return _built_in(source, config, group)
+    wanted = wanted_columns(config)
+    parts = {client: read_sheet(path, wanted, config) for client, path in _files(source).items()}
+    held_out = {}
+    if isinstance(config.test, str):
+        wanted = [name for name in wanted if name != config.client]
+        held_out["tests"] = read_sheet(Path(config.test).expanduser(), wanted, config)
+    name = source if isinstance(source, str) else f"{len(source)} files"
+    return table_from_parts(name, parts, held_out, config, group)
+
+
+def _files(source: str | list[str]) -> dict[str, Path]:
+    """By the client's name, which is the file's; a single file is named ""."""
+    if isinstance(source, list):
+        paths = [Path(name).expanduser() for name in source]
+    elif (folder := Path(source).expanduser()).is_dir():
+        visible = (path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
+        paths = sorted(visible)
+        if odd := [p for p in paths if uncompressed(p).suffix.lower() not in KINDS] or not paths:
+            holds = f"holds {odd[0].name}, which is not a table" if paths else "is empty"  # type: ignore[index]
+            raise InputError(f"The folder {folder} {holds}. List the files in data.source.")
+    elif not folder.suffix and not folder.exists():
+        raise InputError(
+            f"data.source {source!r} is neither a file nor built in. "
+            + suggest(source, BUILT_IN_DATA)
+        )
+    else:
+        return {"": folder}
+    for names in ([uncompressed(p).stem for p in paths], [p.parent.name for p in paths]):
+        if len(set(names)) == len(paths) and all(names):
+            return dict(zip(names, paths, strict=True))
+    raise InputError("A client is named after its file, and two of data.source's have one name.")
+
+
+def _built_in(name: str, config: DataConfig, group: str | None) -> Table:
+    if isinstance(config.test, str):
+        raise InputError(f"With {name}, data.test must be a share or a number of rows.")
+    if name == "imdb":
         sheet = imdb_sheet(None if config.path is None else Path(config.path).expanduser())
         columns = config.model_copy(update={"text": "text", "origin": config.origin or "movie"})
-        return replace(table_from_sheet(sheet, columns, group), name=source)
-    if source == "generated-reviews":
+        return replace(table_from_sheet(sheet, columns, group), name=name)
+    if name == "generated-reviews":
         sheet = frame_sheet("generated reviews", generate_reviews())
         columns = config.model_copy(update={"text": "text", "origin": "origin"})
         return replace(table_from_sheet(sheet, columns, group), generated=True)
-    if source in BUILT_IN:
-        return _from_scikit_learn(source)
-    path = Path(source).expanduser()
-    if not path.suffix and not path.exists():
-        raise InputError(
-            f"data.source {source!r} is neither a file nor built in. {suggest(source, BUILT_IN)}"
-        )
-    sheet = read_sheet(path, wanted_columns(config), config.encoding, config.sheet)
-    return table_from_sheet(sheet, config, group)
-
-
-def _from_scikit_learn(name: str) -> Table:
+    for key in _FOR_OWN_DATA:
+        if getattr(config, key) not in (DataConfig.model_fields[key].default, "classification"):
+            raise InputError(f"data.{key} is for your own data, and {name} is built in.")
     from sklearn import datasets
 
     if name == "digits":

@@ -12,11 +12,11 @@ from fedinspect.arrays import Array
 from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
-from fedinspect.inspection.intervals import Draws, Measure
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
+from fedinspect.inspection.properties.bootstrap import Draws, Measure
 from fedinspect.inspection.subject import Subject
 from fedinspect.inspection.words import WordVectors
-from fedinspect.models.bert_model import Bert
+from fedinspect.models.bert.checkpoint import Bert
 from fedinspect.progress import Progress
 from fedinspect.seeds import generator
 from fedinspect.workers import Pool

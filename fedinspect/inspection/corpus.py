@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from fedinspect.arrays import Array, Rows
-from fedinspect.models.tokenizer import Tokenizer, Tokens
+from fedinspect.models.bert.tokenizer import Tokenizer, Tokens
 
 # An origin's names recur beyond the tokens that the model reads, and tell what to look for.
 _TOKENS_SEARCHED = 1024

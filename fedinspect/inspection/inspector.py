@@ -11,7 +11,7 @@ from fedinspect.config import AuditConfig
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError
 from fedinspect.inspection.case import Case
-from fedinspect.result import Inspection
+from fedinspect.results.inspection import Inspection
 
 _ALWAYS = ("membership", "diversity", "fairness")
 
@@ -24,17 +24,12 @@ class Inspector(Protocol):
 
 
 def load_inspectors(config: AuditConfig, table: Table) -> dict[str, Inspector]:
-    inspectors = {}
-    for reference in (*_ALWAYS, *config.inspectors):
-        name, inspector = (
-            plugins.name_of(reference),
-            plugins.instance(plugins.load("inspectors", reference)),
-        )
+    inspectors = plugins.load_each("inspectors", [*_ALWAYS, *config.inspectors])
+    for name, inspector in inspectors.items():
         if not hasattr(inspector, "inspect"):
             raise InputError(f"The inspector {name!r} needs a method `inspect(case)`.")
         if hasattr(inspector, "check"):
             inspector.check(config, table)
-        inspectors[name] = inspector
     return inspectors
 
 
@@ -62,6 +57,8 @@ def run_inspectors(inspectors: dict[str, Inspector], case: Case) -> Inspection:
         {
             "model": case.model.name,
             "base": case.base.name,
+            "revision": case.model.revision,
+            "base_revision": case.base.revision,
             **{name: case.findings[name] for name in _ALWAYS},
             "plugins": {
                 name: _plain(v) for name, v in case.findings.items() if name not in _ALWAYS

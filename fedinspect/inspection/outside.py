@@ -14,13 +14,13 @@ from fedinspect.data.table import Table
 from fedinspect.errors import InputError
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.inspector import Inspector, run_inspectors
+from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.bert.loading import SMALL_BERT, load_bert
+from fedinspect.models.bert.network import BertNetwork
 from fedinspect.models.bert_keras import BertClassifier
-from fedinspect.models.bert_model import Bert
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.evaluation import Evaluator
-from fedinspect.models.loading import SMALL_BERT, load_bert
+from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.progress import Progress
-from fedinspect.result import Inspection
+from fedinspect.results.inspection import Inspection
 from fedinspect.workers import Pool
 
 _USUAL_TOKENS = 128
@@ -36,8 +36,9 @@ def inspect_outside(
     pool: Pool,
     progress: Progress,
 ) -> Inspection:
-    model = _as_bert(audit.model)
-    base = load_bert(audit.base or _usual_base(model))
+    model = _as_bert(audit.model, audit.revision)
+    recorded = model.base_revision if audit.base in (None, model.base) else None
+    base = load_bert(audit.base or _usual_base(model), audit.base_revision or recorded)
     check_base(model, base)
     max_tokens = audit.max_tokens or model.max_tokens or min(_USUAL_TOKENS, model.config.positions)
     model.check_length(max_tokens)
@@ -73,14 +74,14 @@ def check_base(model: Bert, base: Bert) -> None:
         )
 
 
-def _as_bert(model: Any) -> Bert:
+def _as_bert(model: Any, revision: str | None) -> Bert:
     if isinstance(model, BertClassifier):
         return model.to_bert("the model")
     if not isinstance(model, str | Path):
         raise InputError(
             f"A {type(model).__name__} can't be inspected. Save it, and give its folder."
         )
-    return load_bert(model)
+    return load_bert(model, revision)
 
 
 def _usual_base(model: Bert) -> str:
@@ -101,13 +102,15 @@ def _classes_in_order(model: Bert, table: Table, max_tokens: int) -> list[str]:
             f"{model.name} has {count} classes, but the tables have {len(table.classes)} labels: "
             f"{', '.join(table.classes[:10])}."
         )
-    for names in ([name.strip().lower() for name in model.labels], list(map(str, range(count)))):
+    spelled = {name.lower(): name for name in table.classes}
+    own = [spelled.get(name.strip().lower(), name) for name in model.labels]
+    for names in (own, list(map(str, range(count)))):
         if len(names) == count and set(table.classes) <= set(names):
             return names
     order = np.argsort(pd.util.hash_array(table.texts, categorize=False))
     sample = table[order[:_ROWS_TO_MATCH_LABELS]]
     rows = Rows(model.tokenizer.encode(list(np.asarray(sample.texts)), max_tokens), sample.labels)
-    predicted = np.exp(Evaluator(BertNetwork(model), rows).predict(model.weights))
+    predicted = np.exp(KerasEvaluator(BertNetwork(model), rows).predict(model.weights))
     agreement = np.eye(len(table.classes))[rows.y].T @ (predicted - predicted.mean(axis=0))
     names = [f"output {at}" for at in range(count)]
     for label, output in zip(*linear_sum_assignment(agreement, maximize=True), strict=True):

@@ -12,10 +12,10 @@ from fedinspect.arrays import Array
 from fedinspect.inspection.corpus import Bags, Corpus
 from fedinspect.inspection.usage import Usage, estimate_usage
 from fedinspect.inspection.word_drift import WordDrift, measure_drift
-from fedinspect.models import runtime
-from fedinspect.models.batches import passes
-from fedinspect.models.bert_model import Bert
-from fedinspect.models.bert_network import BertNetwork
+from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.bert.network import BertNetwork
+from fedinspect.models.keras import runtime
+from fedinspect.models.keras.evaluation import passes
 from fedinspect.workers import Pool
 
 _ROWS_PER_TASK = 128
@@ -101,7 +101,7 @@ def pooled_outputs(network: BertNetwork, ids: Array) -> Array:
     weights = runtime.ops.convert_to_tensor(part.take(network.bert.weights))
     pooled = np.empty((len(ids), network.bert.config.hidden_size), np.float32)
     for index, x in passes(network, part.x):
-        pooled[index] = np.asarray(run(weights, x))[: len(index)]
+        pooled[index] = np.asarray(run(weights, *x))[: len(index)]
     return pooled
 
 
@@ -111,4 +111,6 @@ def _compiled(network: BertNetwork, output: str) -> Callable[..., Any]:
         started = network.start(weights, ids)
         return started.pooled() if output == "pooled" else started.outputs()[output]
 
-    return runtime.compiled(compute, [((None,), "float32"), ((None, None), "int32")])
+    return runtime.compiled(
+        compute, [((None,), "float32"), ((None, None), "int32")], network.static_shapes
+    )

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 from fedinspect.arrays import Array
-from fedinspect.models.bert_model import Bert
+from fedinspect.models.bert.checkpoint import Bert
 
 _FEWEST_UNUSED = 50
 _ABOVE_NOISE = 5

@@ -1,1 +1,1 @@
-"""Keras models: building and loading them, training them and evaluating them."""
+"""Models and tasks. Only the folders named after a framework import one."""

@@ -4,11 +4,11 @@ import json
 from dataclasses import asdict, replace
 from typing import Any
 
-from fedinspect.models.bert import BertPass
-from fedinspect.models.bert_config import BertConfig
-from fedinspect.models.bert_model import Bert
-from fedinspect.models.runtime import Tensor, keras, ops
-from fedinspect.models.tokenizer import Tokenizer
+from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.bert.config import BertConfig
+from fedinspect.models.bert.forward import BertPass
+from fedinspect.models.bert.tokenizer import Tokenizer
+from fedinspect.models.keras.runtime import Tensor, keras, ops
 
 
 @keras.saving.register_keras_serializable("fedinspect")
@@ -31,6 +31,7 @@ class BertClassifier(keras.Model):
             "tokenizer": bert.tokenizer.definition,
             "labels": list(bert.labels),
             "base": bert.base,
+            "base_revision": bert.base_revision,
             "max_tokens": bert.max_tokens,
         }
         model = cls(asdict(bert.config), about)
@@ -44,6 +45,7 @@ class BertClassifier(keras.Model):
             Bert.from_arrays(name, self.size, arrays, self.tokenizer),
             labels=tuple(about["labels"]),
             base=about["base"],
+            base_revision=about.get("base_revision"),
             max_tokens=about["max_tokens"],
         )
 

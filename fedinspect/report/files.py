@@ -1,48 +1,94 @@
 """A result's files. `result.json` comes last: a folder that has it is complete."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
+import safetensors.numpy
 from pydantic import BaseModel
 
-from fedinspect import run_folder
-from fedinspect.result import Result
-from fedinspect.run_folder import replacing, write_text
-from fedinspect.sweep_result import Sweep
+from fedinspect.arrays import Array
+from fedinspect.results import folder as stored
+from fedinspect.results.folder import replacing, write_text
+from fedinspect.results.run import RunRecord
+from fedinspect.results.sweep import SweepRecord
 
 
-def write_result(result: Result, folder: Path, features: Sequence[BaseModel] | None = None) -> None:
-    if result.model_source is not None:
-        with replacing(folder / run_folder.MODEL) as partial:
-            result.model.save(partial)
+def write_result(
+    result: RunRecord,
+    folder: Path,
+    arrays: Mapping[str, Array] | None = None,
+    save_model: Callable[[Path], bool] | None = None,
+    features: Sequence[BaseModel] | None = None,
+) -> None:
+    """`save_model` writes a `.keras` file if it can. Otherwise the `arrays` are written."""
+    outputs = {
+        stored.MODEL: save_model,
+        stored.WEIGHTS: arrays,
+        stored.FEATURES: features,
+        stored.CLIENTS: result.clients,
+        stored.ORIGINS: result.inspection,
+    }
+    stored.announce(
+        folder, [stored.REPORT, stored.RESULT, *(n for n, has in outputs.items() if has)]
+    )
+    # Until the new one is whole, the folder is that of an unfinished run.
+    (folder / stored.RESULT).unlink(missing_ok=True)
+    with replacing(folder / stored.MODEL) as partial:
+        if not (saved := save_model is not None and save_model(partial)):
+            partial.unlink(missing_ok=True)
+    if arrays and not saved:
+        with replacing(folder / stored.WEIGHTS) as partial:
+            own = {name: np.array(array, order="C") for name, array in arrays.items()}
+            safetensors.numpy.save_file(own, partial, {"order": json.dumps(list(own))})
+        if save_model is not None:
+            result.notes.append(
+                f"Keras can't save this model, so {stored.WEIGHTS} holds its weights, which "
+                "fedinspect.load(folder, model) puts into one of the same build."
+            )
     if features is not None:
         write_text(
-            folder / run_folder.FEATURES, json.dumps([f.model_dump() for f in features], indent=1)
+            folder / stored.FEATURES, json.dumps([f.model_dump() for f in features], indent=1)
         )
     if result.clients:
-        write_table(folder / run_folder.CLIENTS, result.to_frame("clients"))
+        write_table(folder / stored.CLIENTS, result.to_frame("clients"))
+    _write_findings(result, folder)
+
+
+def write_sweep(sweep: SweepRecord, folder: Path) -> None:
+    stored.announce(folder, [stored.SWEEP_TABLE, stored.REPORT, stored.SWEEP])
+    write_table(folder / stored.SWEEP_TABLE, sweep.to_frame())
+    write_page(sweep, folder)
+    write_text(folder / stored.SWEEP, sweep.model_dump_json())
+
+
+def remove_tokens(record: RunRecord | SweepRecord, folder: Path) -> None:
+    """Take the tokens behind the verdicts out of every file that has them."""
+    results = [run.result for run in record.runs] if isinstance(record, SweepRecord) else [record]
+    for origin in (one for r in results if r.inspection for one in r.inspection.origins):
+        origin.tokens = None
+    if isinstance(record, RunRecord):
+        _write_findings(record, folder)
+        return
+    write_sweep(record, folder)
+    for path in (folder / stored.CHECKPOINT).glob("run-*.json*"):
+        write_text(path, results[int(path.name[4:].partition(".")[0])].model_dump_json())
+
+
+def write_page(record: RunRecord | SweepRecord, folder: Path) -> None:
+    from fedinspect.report.page import result_page, sweep_page
+
+    page = sweep_page(record) if isinstance(record, SweepRecord) else result_page(record)
+    write_text(folder / stored.REPORT, page)
+
+
+def _write_findings(result: RunRecord, folder: Path) -> None:
     if result.inspection:
-        write_table(folder / run_folder.ORIGINS, result.to_frame("origins"))
-    _write_page(result, folder, tokens=True)
-    write_text(folder / run_folder.RESULT, result.model_dump_json(indent=1))
-
-
-def write_sweep(sweep: Sweep, folder: Path) -> None:
-    write_table(folder / run_folder.SWEEP_TABLE, sweep.to_frame())
-    _write_page(sweep, folder, tokens=False)
-    write_text(folder / run_folder.SWEEP, sweep.model_dump_json())
-
-
-def rewrite_report(folder: Path, tokens: bool) -> Result | Sweep:
-    result = (
-        run_folder.load_sweep(folder)
-        if (folder / run_folder.SWEEP).exists()
-        else run_folder.load(folder)
-    )
-    _write_page(result, folder, tokens)
-    return result
+        write_table(folder / stored.ORIGINS, result.to_frame("origins"))
+    write_page(result, folder)
+    write_text(folder / stored.RESULT, result.model_dump_json())
 
 
 def write_table(path: Path, frame: pd.DataFrame) -> None:
@@ -56,10 +102,3 @@ def _kept_as_text(value: object) -> object:
         ("=", "+", "-", "@", "\t", "\r")
     )
     return f"'{value}" if risky else value
-
-
-def _write_page(result: Result | Sweep, folder: Path, tokens: bool) -> None:
-    from fedinspect.report.page import result_page, sweep_page
-
-    page = sweep_page(result) if isinstance(result, Sweep) else result_page(result, tokens)
-    write_text(folder / run_folder.REPORT, page)

@@ -1,25 +1,37 @@
 """A result's findings in plain words, the most important first."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from fedinspect.result import Estimate, Inspection, Result
+from fedinspect.report import clients
+from fedinspect.report.wording import estimate, listed, metric_name
+from fedinspect.results.inspection import Inspection
+from fedinspect.results.run import NO_CLIENTS, RunRecord
 
-_NAMES_LISTED = 8
-_AGREES = 0.5
+_CLASSES_LISTED = 20
+_ROLES = ("the label", "the client", "the origin", "the text")
 
 
-def findings(result: Result) -> list[str]:
+def findings(result: RunRecord) -> list[str]:
     return [*warnings(result), *statements(result)]
 
 
-def warnings(result: Result) -> list[str]:
+def warnings(result: RunRecord) -> list[str]:
     """What a reader must know before trusting anything else."""
     found = []
+    if result.diverged is not None:
+        first, worst = result.rounds[0].loss, result.rounds[result.diverged].loss
+        cure = "except that it is sound without any that is named below"
+        blame = cure if clients.has_retraining(result) else "so none is blamed or given a share"
+        found.append(
+            f"Training diverged: the loss rose from {first:.3g} to {worst:,.1f} in round "
+            f"{result.diverged}. The scores then say nothing of the clients, {blame}. Lower the "
+            "learning rate, or scale the inputs."
+        )
     if result.inspection and (blind := result.inspection.membership.blind):
         found.append(f"The inspection is blind, so every origin is undecided. {' '.join(blind)}")
     if result.data and result.data.generated:
         found.append("The data is generated, not real.")
-    if failed := [summary for summary in result.rounds if summary.failure]:
+    if failed := [one for one in result.rounds if one.failure not in (None, NO_CLIENTS)]:
         found.append(
             f"{len(failed)} of {len(result.rounds) - 1} rounds made no new model. "
             f"In round {failed[0].round}, {failed[0].failure}."
@@ -27,81 +39,89 @@ def warnings(result: Result) -> list[str]:
     return found
 
 
-def statements(result: Result) -> list[str]:
-    found = [*_training(result), *_clients(result), *_events(result)]
+def statements(result: RunRecord) -> list[str]:
+    found = [*_training(result), *clients.statements(result), *_events(result)]
     if result.inspection:
         found += [*_membership(result.inspection), *_training_set(result.inspection)]
-    return [*found, *result.notes]
+    return [*found, *result.notes, *_reading(result)]
 
 
-def listed(names: Sequence[str]) -> str:
-    more = len(names) - _NAMES_LISTED
-    return ", ".join(names[:_NAMES_LISTED]) + (f" and {more:,} more" if more > 0 else "")
+def columns_by_reading(result: RunRecord) -> dict[str, list[str]]:
+    """The names of the columns, by how they were read."""
+    found: dict[str, list[str]] = {}
+    for name, reading in result.data.columns.items() if result.data else ():
+        found.setdefault(reading, []).append(name)
+    return dict(sorted(found.items(), key=lambda item: item[0] not in _ROLES))
 
 
-def estimate(value: Estimate, form: str = ".3f") -> str:
-    if value.value is None:
-        return "unknown"
-    if value.interval is None:
-        return f"{value.value:{form}}"
-    low, high = value.interval
-    return f"{value.value:{form}} (95% interval {low:{form}} to {high:{form}})"
-
-
-def _training(result: Result) -> Iterator[str]:
-    if result.data:
-        how = "with" if result.config["federation"]["secure"] else "without"
-        rounds = len(result.rounds) - 1
-        yield (
-            f"{len(result.clients):,} clients trained for {rounds} round{'s' * (rounds != 1)} "
-            f"{how} secure aggregation. The model is right on {result.rounds[-1].accuracy:.1%} of "
-            f"{result.data.validation_rows:,} validation rows; always guessing the commonest "
-            f"class gets {result.data.majority_accuracy:.1%}."
-        )
-
-
-def _clients(result: Result) -> Iterator[str]:
-    if not result.scoring or not (name := result.scoring.findings_from):
+def _training(result: RunRecord) -> Iterator[str]:
+    if not result.rounds:
         return
-    score = result.contribution[name]
-    ranked = sorted(
-        zip(score.values, result.clients, strict=True), key=lambda pair: -abs(pair[0] or 0)
-    )
-    wording = {
-        "helped": "Helped, most first",
-        "harmed": "Likely harmful",
-        "no effect": "No effect (possible free riders)",
-        "unclear": "Unclear",
-    }
-    groups = {kind: [c.name for _, c in ranked if c.finding == kind] for kind in wording}
-    kind = "estimated" if score.estimated else "exact" if name == "shapley" else "the"
-    yield (
-        " ".join(f"{wording[key]}: {listed(names)}." for key, names in groups.items() if names)
-        + f" This is by {kind} {name} values, in this one run; "
-        "another seed can reorder close clients."
-    )
-    if name in ("i1i", "l1o"):
-        yield f"Clients report their own {name}, so a dishonest one can choose it."
-    unlike = [
-        n
-        for n, s in result.contribution.items()
-        if s.rank_correlation is not None and s.rank_correlation < _AGREES
-    ]
-    if unlike:
-        yield f"Here {listed(unlike)} did not rank the clients as Shapley does."
-    if incomplete := sum(map(bool, score.missing_rounds)):
-        yield f"For {incomplete:,} clients the totals lack some rounds, in which {name} is missing."
+    how = "with" if result.config["federation"]["secure"] else "without"
+    idle = [one.round for one in result.rounds if one.failure == NO_CLIENTS]
+    rounds, count = len(result.rounds) - 1 - len(idle), len(result.clients)
+    said = f"{count:,} client{'s' * (count != 1)} trained for {rounds} round{'s' * (rounds != 1)} {how} secure aggregation."
+    if idle:
+        when = (
+            f"after round {rounds}"
+            if idle[0] > rounds
+            else f"in round {listed(list(map(str, idle)))}"
+        )
+        said += f" The strategy chose no clients {when}."
+    yield said + _quality(result)
 
 
-def _events(result: Result) -> Iterator[str]:
-    faults = {name: why for summary in result.rounds for name, why in summary.faults.items()}
-    if faults:
-        named = [f"{name} ({why})" for name, why in faults.items()]
-        yield f"Left out for a fault: {listed(named)}."
+def _quality(result: RunRecord) -> str:
+    last, measured = result.rounds[-1], result.validation
+    if measured is None:
+        return ""
+    rows = f"{measured.rows:,} validation rows" if measured.rows else "the validation rows"
+    if last.headline is None:
+        return f" Its objective went from {result.rounds[0].eval:.4g} to {last.eval:.4g}."
+    if measured.headline == "accuracy" and (
+        result.data is None or result.data.task == "classification"
+    ):
+        guess = (
+            ""
+            if measured.trivial is None
+            else f"; always guessing the commonest class gets {measured.trivial:.1%}"
+        )
+        return f" The model is right on {last.headline:.1%} of {rows}{guess}."
+    guess = (
+        ""
+        if measured.trivial is None
+        else f"; a constant guess gets {round(measured.trivial, 3) + 0:.3f}"
+    )
+    return f" The model's {metric_name(result)} on {rows} is {last.headline:.3f}{guess}."
+
+
+def _events(result: RunRecord) -> Iterator[str]:
+    for start, kind in (
+        ("Left out of a round", "faults"),
+        ("Trained, but failed later", "later_faults"),
+    ):
+        faults = {
+            name: why for summary in result.rounds for name, why in getattr(summary, kind).items()
+        }
+        if faults:
+            yield f"{start}: {listed([f'{name} ({why})' for name, why in faults.items()])}."
     if pairs := sorted(
         {" and ".join(pair) for summary in result.rounds for pair in summary.disputes}
     ):
         yield f"One of each pair lied about their mask, so neither is scored: {listed(pairs)}."
+
+
+def _reading(result: RunRecord) -> Iterator[str]:
+    if (data := result.data) is None:
+        return
+    what = {"classification": "classes", "multilabel": "labels"}.get(
+        data.task, "regression targets"
+    )
+    said = f"The {what} are {listed(data.classes, _CLASSES_LISTED)}."
+    if readings := columns_by_reading(result):
+        parts = (f"{reading}: {listed(names)}" for reading, names in readings.items())
+        said += f" The columns were read as {'; '.join(parts)}."
+    yield said + (f" The model gets {data.inputs}." if data.inputs else "")
 
 
 def _membership(inspection: Inspection) -> Iterator[str]:

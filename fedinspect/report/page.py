@@ -7,15 +7,15 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from fedinspect.report import findings, plots
-from fedinspect.result import Result
-from fedinspect.sweep_result import Sweep
+from fedinspect.report import clients, findings, plots, wording
+from fedinspect.results.run import RunRecord
+from fedinspect.results.sweep import SweepRecord
 
 _MOST_TABLE_ROWS = 10_000
 _MOST_PLOTTED_SETTINGS = 40
 
 
-def result_page(result: Result, tokens: bool) -> str:
+def result_page(result: RunRecord) -> str:
     origins = sorted(result.inspection.origins, key=lambda o: -o.score) if result.inspection else []
     return (
         _environment()
@@ -28,14 +28,17 @@ def result_page(result: Result, tokens: bool) -> str:
             charts={
                 name: Markup(plots.plot(result, name).svg()) for name in plots.available(result)
             },
+            standings=clients.table(result)[:_MOST_TABLE_ROWS],
+            legend=clients.legend(result),
+            readings=findings.columns_by_reading(result),
             origins=origins,
-            tokens=tokens and any(origin.tokens for origin in origins),
+            tokens=any(origin.tokens for origin in origins),
             most_rows=_MOST_TABLE_ROWS,
         )
     )
 
 
-def sweep_page(sweep: Sweep) -> str:
+def sweep_page(sweep: SweepRecord) -> str:
     summary = sweep.summary()
     whole_runs = summary[summary["client"] == ""]
     charts = {
@@ -44,7 +47,9 @@ def sweep_page(sweep: Sweep) -> str:
         if len(means) <= _MOST_PLOTTED_SETTINGS
     }
     rows = summary.head(_MOST_TABLE_ROWS).to_dict("records")
-    return _environment().get_template("sweep.html").render(sweep=sweep, charts=charts, rows=rows)
+    warnings = dict.fromkeys(text for run in sweep.runs for text in findings.warnings(run.result))
+    template = _environment().get_template("sweep.html")
+    return template.render(sweep=sweep, charts=charts, rows=rows, warnings=warnings)
 
 
 def _number(value: Any, form: str = ".4g") -> str:
@@ -64,7 +69,7 @@ def _environment() -> jinja2.Environment:
     )
     environment.filters.update(
         number=_number,
-        estimate=findings.estimate,
+        estimate=wording.estimate,
         pretty=lambda value: json.dumps(value, indent=2, ensure_ascii=False),
     )
     return environment

@@ -12,7 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from fedinspect.errors import InputError, printable, suggest
-from fedinspect.result import Result
+from fedinspect.report import clients
+from fedinspect.report.wording import metric_name
+from fedinspect.results.run import RunRecord
 
 _COLOURS = ["#0b5fa5", "#d9730d", "#2a8a5b", "#b03a5b", "#7656a8", "#8a6d3b", "#3ba3b8", "#777777"]
 _STYLE: Any = {
@@ -26,6 +28,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MOST_NAMED_CLIENTS = 12
+_MOST_BARS = 30
 _MOST_CELLS = 200
 
 
@@ -43,12 +46,13 @@ class Chart(Figure):
         return self.svg()
 
 
-def available(result: Result) -> dict[str, Callable[[Result], Chart]]:
+def available(result: RunRecord) -> dict[str, Callable[[RunRecord], Chart]]:
     inspection = result.inspection
     has = {
-        "training": (result.rounds, _training),
-        "scores": (result.contribution, _scores),
-        "rounds": (result.contribution and len(result.rounds) > 2, _by_round),
+        "shares": (len(result.clients) <= _MOST_BARS and clients.table(result), _shares),
+        "training": (result.rounds and result.rounds[0].eval is not None or result.data, _training),
+        "scores": (_of_steps(result), _scores),
+        "rounds": (_of_steps(result) and len(result.rounds) > 2, _by_round),
         "roc": (inspection and inspection.membership.curve, _roc),
         "p-values": (inspection, _p_values),
         "spread": (inspection and inspection.diversity.by_origin.found, _spread),
@@ -56,11 +60,10 @@ def available(result: Result) -> dict[str, Callable[[Result], Chart]]:
     return {name: draw for name, (there, draw) in has.items() if there}
 
 
-def plot(result: Result, name: str | None) -> Chart:
+def plot(result: RunRecord, name: str | None) -> Chart:
     charts = available(result)
-    name = name or next(
-        choice for choice in ("scores", "roc", "training", "p-values") if choice in charts
-    )
+    usual = ("shares", "scores", "roc", "training", "p-values")
+    name = name or next((choice for choice in usual if choice in charts), usual[0])
     if name not in charts:
         raise InputError(f"This result has no plot {name!r}. {suggest(name, charts)}")
     with mpl.rc_context(_STYLE):
@@ -96,26 +99,59 @@ def _beside(axes: Any, handles: list[Any], names: list[str]) -> None:
     axes.legend(handles, map(_short, names), loc="upper left", bbox_to_anchor=(1, 1))
 
 
-def _training(result: Result) -> Chart:
-    chart, panels = _chart(2.6, 2)
-    for axes, measure in zip(panels, ("loss", "accuracy"), strict=True):
+def _shares(result: RunRecord) -> Chart:
+    members, retrained = result.clients, clients.has_retraining(result)
+    chart, panels = _chart(0.9 + 0.28 * len(members), 1 + retrained)
+    chart.subplots_adjust(left=0.17, wspace=0.08)
+    at = np.arange(len(members))
+    shares = (
+        np.array([(c.share, *(c.share_interval or [c.share] * 2)) for c in members], float) * 100
+    )
+    panels[0].barh(at, shares[:, 0], 0.6, xerr=np.abs(shares[:, 1:] - shares[:, :1]).T)
+    panels[0].set(xlabel="share of a budget, %", ylim=(len(members) - 0.5, -0.5))
+    panels[0].set_yticks(at, [_short(client.name) for client in members])
+    for axes in panels[1:]:
+        for place, client in enumerate(members):
+            if client.without and client.without.interval:
+                colour = _COLOURS[{"helped": 2, "harmed": 3}.get(client.finding or "", 7)]
+                axes.plot(np.array(client.without.interval) * 100, [place] * 2, color=colour)
+                axes.plot(100 * (client.without.value or 0), place, "o", color=colour)
+        axes.axvline(0, color="black", linewidth=0.6)
+        label = f"change in {metric_name(result)} without it, points"
+        axes.set(xlabel=printable(label), ylim=panels[0].get_ylim(), yticks=[])
+    return chart
+
+
+def _training(result: RunRecord) -> Chart:
+    labels = {"loss": "loss", "headline": metric_name(result)}
+    labels = {k: v for k, v in labels.items() if getattr(result.rounds[0], k) is not None}
+    chart, panels = _chart(2.6, len(labels) or 1)
+    for axes, (measure, label) in zip(
+        panels, (labels or {"eval": "objective"}).items(), strict=True
+    ):
         values = [getattr(summary, measure) for summary in result.rounds]
         axes.plot(values, marker="o" if len(values) < 30 else None)
-        axes.set(xlabel="round", ylabel=f"validation {measure}")
+        axes.set(xlabel="round", ylabel=f"validation {printable(label)}")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     return chart
 
 
-def _lead(result: Result) -> str:
-    return (result.scoring and result.scoring.findings_from) or next(iter(result.contribution))
+def _of_steps(result: RunRecord) -> list[str]:
+    """The scores of each round's step. Those for comparison are on other scales, and come last."""
+    by_round = {
+        name: score.meaning for name, score in result.contribution.items() if score.by_round
+    }
+    return [name for name, meaning in by_round.items() if meaning == "step"] or list(by_round)
 
 
-def _scores(result: Result) -> Chart:
+def _lead(result: RunRecord) -> str:
+    return (result.scoring and result.scoring.reference) or _of_steps(result)[0]
+
+
+def _scores(result: RunRecord) -> Chart:
     chart, (axes,) = _chart(3.2, right=0.84)
     count = len(result.clients)
-    values = {name: np.array(score.values, float) for name, score in result.contribution.items()}
-    if len(values) > 1 and _lead(result) != "eee":
-        values.pop("eee", None)  # a sum over clients, which would dwarf the rest
+    values = {name: np.array(result.contribution[name].values, float) for name in _of_steps(result)}
     if count <= _MOST_NAMED_CLIENTS:
         width = 0.8 / len(values)
         places = np.arange(count) - 0.4 + width / 2
@@ -129,12 +165,12 @@ def _scores(result: Result) -> Chart:
         ]
         axes.set_xlabel(f"clients, in order of {_short(_lead(result))}")
     axes.axhline(0, color="black", linewidth=0.6)
-    axes.set_ylabel("score, summed over rounds")
+    axes.set_ylabel("credit, summed over rounds")
     _beside(axes, drawn, list(values))
     return chart
 
 
-def _by_round(result: Result) -> Chart:
+def _by_round(result: RunRecord) -> Chart:
     chart, (axes,) = _chart(2.9, right=0.8)
     name = _lead(result)
     table = np.array(result.contribution[name].by_round, float)
@@ -154,7 +190,7 @@ def _by_round(result: Result) -> Chart:
     return chart
 
 
-def _roc(result: Result) -> Chart:
+def _roc(result: RunRecord) -> Chart:
     assert result.inspection
     membership = result.inspection.membership
     assert membership.curve
@@ -180,7 +216,7 @@ def _roc(result: Result) -> Chart:
     return chart
 
 
-def _p_values(result: Result) -> Chart:
+def _p_values(result: RunRecord) -> Chart:
     assert result.inspection
     chart, (axes,) = _chart(2.4)
     p_values = [origin.p_value for origin in result.inspection.origins]
@@ -193,7 +229,7 @@ def _p_values(result: Result) -> Chart:
     return chart
 
 
-def _spread(result: Result) -> Chart:
+def _spread(result: RunRecord) -> Chart:
     assert result.inspection
     chart, panels = _chart(2.8, 2)
     diversity, fairness = result.inspection.diversity, result.inspection.fairness

@@ -9,25 +9,29 @@ from rich.table import Table
 from rich.text import Text
 
 from fedinspect.errors import printable
+from fedinspect.report import clients
 from fedinspect.report.findings import statements, warnings
-from fedinspect.result import Result
-from fedinspect.run_folder import REPORT
-from fedinspect.sweep_result import Sweep
+from fedinspect.results.folder import REPORT
+from fedinspect.results.run import RunRecord
+from fedinspect.results.sweep import SweepRecord
 
 _ROWS_SHOWN = 20
 
 
-def print_summary(result: Result | Sweep, folder: Path) -> None:
+def print_summary(result: RunRecord | SweepRecord, folder: Path) -> None:
     console = Console(markup=False, highlight=False, emoji=False)
-    if isinstance(result, Sweep):
+    if isinstance(result, SweepRecord):
         console.print(_table(result.overview()))
     else:
         for warning in warnings(result):
             console.print(printable(warning), style="bold", end="\n\n")
+        if standings := clients.table(result):
+            console.print(_table(pd.DataFrame(standings)))
+            console.print(clients.legend(result), end="\n\n")
         for statement in statements(result):
             console.print(printable(statement), end="\n\n")
         if result.contribution:
-            console.print(_table(result.to_frame().drop(columns=["behaviour", "finding"])))
+            console.print(_table(result.to_frame()[["name", *result.contribution]]))
         skipped = (
             result.data.skipped if result.data else result.inspection and result.inspection.skipped
         )

@@ -12,7 +12,7 @@ _LARGEST_COMPLETE = 40
 
 @dataclass(frozen=True)
 class Graph:
-    circles: dict[int, list[int]]
+    neighbourhoods: dict[int, list[int]]
     """Each node with its neighbours, sorted. They hold the shares of its secrets."""
     threshold: int
     """The shares that recover a secret."""
@@ -26,21 +26,21 @@ class Graph:
         # The ring is no secret. It only has to be unrelated to who drops out.
         ring = random.Random(seed).sample(list(nodes), len(nodes))
         steps = range(-reach, reach + 1)
-        circles = {
+        neighbourhoods = {
             node: sorted(ring[(at + step) % len(ring)] for step in steps)
             for at, node in enumerate(ring)
         }
-        return cls(circles, threshold)
+        return cls(neighbourhoods, threshold)
 
     def neighbours(self, node: int, among: Collection[int]) -> list[int]:
-        return [other for other in self.circles[node] if other != node and other in among]
+        return [other for other in self.neighbourhoods[node] if other != node and other in among]
 
     def connects(self, nodes: Collection[int]) -> bool:
         """If `nodes` fell into parts, unmasking would give away each part's own sum."""
         unseen = set(nodes)
         frontier = [unseen.pop()]
         while frontier and unseen:
-            reached = unseen.intersection(self.circles[frontier.pop()])
+            reached = unseen.intersection(self.neighbourhoods[frontier.pop()])
             unseen -= reached
             frontier.extend(reached)
         return not unseen

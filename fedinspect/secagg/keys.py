@@ -25,6 +25,14 @@ def agree(secret: bytes, public_keys: Iterable[bytes]) -> list[bytes]:
     return [hashlib.blake2s(point, person=b"secagg-1").digest() for point in points]
 
 
+def checked_pair(both: bytes) -> bytes:
+    """A client's two public keys, or a ValueError if no secret can be agreed with one of them."""
+    if not isinstance(both, bytes) or len(both) != 2 * SECRET_BYTES:
+        raise ValueError("not two keys")
+    agree(new_secret(), (both[:SECRET_BYTES], both[SECRET_BYTES:]))
+    return both
+
+
 def seal(key: bytes, sender: int, message: bytes) -> bytes:
     return AESGCM(key).encrypt(_nonce(sender), message, None)
 

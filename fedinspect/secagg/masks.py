@@ -1,15 +1,18 @@
 """Masks from AES-256 in counter mode, made a cache-sized block at a time."""
 
+import os
 import threading
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedinspect.arrays import Array
-from fedinspect.workers.local import LocalPool
 
 _ZEROS = memoryview(bytes(393_216))  # a block
+_WORD_BYTES = 8
+_MOST_THREADS = 16
 
 
 def pair_sign(own: int, other: int) -> int:
@@ -17,19 +20,25 @@ def pair_sign(own: int, other: int) -> int:
     return 1 if own < other else -1
 
 
-def apply_masks(words: Array, masks: Iterable[tuple[bytes, int]], threads: int = 1) -> None:
+def apply_masks(
+    words: Array, masks: Iterable[tuple[bytes, int]], side_by_side: bool = False
+) -> None:
     """Add (+1) or subtract (-1) each seed's mask, in place, wrapping around."""
     signs = dict(masks)
-    locks = {start: threading.Lock() for start in _block_starts(len(words), words.itemsize)}
+    locks = {start: threading.Lock() for start in _block_starts(len(words))}
 
     def apply(seeds: list[bytes]) -> None:
         operations = [np.add if signs[seed] > 0 else np.subtract for seed in seeds]
-        for span, index, mask in _blocks(seeds, len(words), words.itemsize):
+        for span, index, mask in _blocks(seeds, len(words)):
             with locks[span.start]:
                 operations[index](words[span], mask, out=words[span])
 
-    pool = LocalPool(threads if len(locks) > 1 else 1)
-    list(pool.map(apply, [list(signs)[at :: pool.size] for at in range(pool.size)]))
+    if not side_by_side or len(locks) == 1:
+        apply(list(signs))
+        return
+    count = min(os.cpu_count() or 1, _MOST_THREADS)
+    with ThreadPoolExecutor(count) as threads:
+        list(threads.map(apply, [list(signs)[at::count] for at in range(count)]))
 
 
 def mask_products(seeds: list[bytes], directions: Array) -> Array:
@@ -38,29 +47,37 @@ def mask_products(seeds: list[bytes], directions: Array) -> Array:
     block = directions
     for span, index, mask in _blocks(seeds, directions.shape[1]):
         if index == 0:
-            block = as_words(directions[:, span])
+            block = _as_words(directions[:, span])
         products[index] += np.einsum("ij,j->i", block, mask)
     return products
 
 
-def as_words(integers: Array) -> Array:
+def upload_products(upload: Array, directions: Array) -> Array:
+    """An upload's inner product with each row of `directions`, modulo 2**64."""
+    starts = _block_starts(directions.shape[1])
+    spans = [slice(start, min(start + starts.step, starts.stop)) for start in starts]
+    blocks = [np.einsum("ij,j->i", _as_words(directions[:, span]), upload[span]) for span in spans]
+    return np.sum(blocks, axis=0, dtype=np.uint64)
+
+
+def _as_words(integers: Array) -> Array:
     return integers.astype(np.int64).view(np.uint64)
 
 
-def _block_starts(size: int, width: int) -> range:
-    return range(0, size, len(_ZEROS) // width)
+def _block_starts(size: int) -> range:
+    return range(0, size, len(_ZEROS) // _WORD_BYTES)
 
 
-def _blocks(seeds: list[bytes], size: int, width: int = 8) -> Iterator[tuple[slice, int, Array]]:
+def _blocks(seeds: list[bytes], size: int) -> Iterator[tuple[slice, int, Array]]:
     """(where, which seed, that stretch of its mask), in one reused buffer."""
     # Each seed is used for one mask only, so the nonce can be zero. GCM encrypts by counter mode
     # too, and OpenSSL's code for it is nearly three times as fast; its tag is never computed.
     streams = [Cipher(algorithms.AES(seed), modes.GCM(bytes(12))).encryptor() for seed in seeds]
-    starts = _block_starts(size, width)
-    buffer = bytearray(width * min(size, starts.step) + 16)
+    starts = _block_starts(size)
+    buffer = bytearray(_WORD_BYTES * min(size, starts.step) + 16)
     for start in starts:
         count = min(starts.step, size - start)
-        zeros, mask = _ZEROS[: width * count], np.frombuffer(buffer, f"<u{width}", count)
+        zeros, mask = _ZEROS[: _WORD_BYTES * count], np.frombuffer(buffer, "<u8", count)
         for index, stream in enumerate(streams):
             stream.update_into(zeros, buffer)
             yield slice(start, start + count), index, mask

@@ -7,10 +7,9 @@ from itertools import islice
 import numpy as np
 
 from fedinspect.arrays import Array
-from fedinspect.secagg import fixed_point, keys, shamir, width
+from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import Graph
-from fedinspect.secagg.masks import apply_masks, as_words, mask_products, pair_sign
-from fedinspect.workers.local import LocalPool
+from fedinspect.secagg.masks import apply_masks, mask_products, pair_sign, upload_products
 
 
 class RoundFailedError(Exception):
@@ -19,6 +18,8 @@ class RoundFailedError(Exception):
 
 @dataclass
 class Projection:
+    """Each upload's products with some directions, as far as they can be known."""
+
     values: dict[int, Array] = field(default_factory=dict)
     """By node: its upload's product with each direction. A node without an entry is missing."""
     unverified: set[int] = field(default_factory=set)
@@ -28,6 +29,8 @@ class Projection:
 
 
 class Unmasker:
+    """The server's side of one secure sum, from the uploads on."""
+
     def __init__(
         self,
         graph: Graph,
@@ -48,11 +51,11 @@ class Unmasker:
         """Rebuild one secret of each node from the shares that the others revealed."""
         self._check_holders(revealed.keys())
         held = {
-            holder: dict(zip(self._graph.circles[holder], shares, strict=True))
+            holder: dict(zip(self._graph.neighbourhoods[holder], shares, strict=True))
             for holder, shares in revealed.items()
         }
         for node in self._shared:
-            holders = enumerate(self._graph.circles[node])
+            holders = enumerate(self._graph.neighbourhoods[node])
             shares = ((at, held[holder][node]) for at, holder in holders if holder in held)
             secret = shamir.combine(dict(islice(shares, self._graph.threshold)))
             if node in self._uploaded:
@@ -68,15 +71,10 @@ class Unmasker:
     def unmask(self, total: Array) -> Array:
         """The real sum, from the sum of the uploads, which is overwritten."""
         masks = [mask for node in self._uploaded for mask in self._known_masks(node)]
-        apply_masks(total, masks, LocalPool().size)
-        values = fixed_point.decode(total)
-        bound = len(self._uploaded) * fixed_point.LONGEST_UPLOAD
-        if total.dtype == np.uint32:
-            bound = width.LARGEST_ENTRY + len(self._uploaded) * fixed_point.UNIT
-        # A mask that didn't cancel leaves numbers as large as the words can hold.
-        if width.largest(values) > bound:
+        apply_masks(total, masks, side_by_side=True)
+        if total[-1]:
             raise RoundFailedError("the masks don't cancel: a client broke the protocol")
-        return values
+        return fixed_point.decode(total)
 
     def project(
         self, uploads: Mapping[int, Array], directions: Array, reports: Mapping[int, Array]
@@ -86,7 +84,6 @@ class Unmasker:
             node: dict(zip(self._graph.neighbours(node, self._shared), report, strict=True))
             for node, report in reports.items()
         }
-        words = as_words(directions)
         projection = Projection()
         for node, upload in uploads.items():
             seeds, signs = zip(*self._known_masks(node), strict=True)
@@ -105,7 +102,7 @@ class Unmasker:
                 if len(ends) < 2:
                     projection.unverified.add(node)
             if complete:
-                product = np.einsum("ij,j->i", words, upload)
+                product = upload_products(upload, directions)
                 for term, sign in terms:
                     product = product + term if sign > 0 else product - term
                 projection.values[node] = product.view(np.int64).astype(np.float64)
@@ -119,6 +116,6 @@ class Unmasker:
     def _check_holders(self, holders: Collection[int]) -> None:
         threshold = self._graph.threshold
         for node in self._shared:
-            left = sum(other in holders for other in self._graph.circles[node])
+            left = sum(other in holders for other in self._graph.neighbourhoods[node])
             if left < threshold:
                 raise RoundFailedError(f"only {left} of the {threshold} key shares needed are left")

@@ -23,14 +23,25 @@ def misbehaviour_by_client(
             )
     plans = defaultdict(list)
     for plan in config.misbehaviour:
-        client = names.index(plan.client) if plan.client in names else plan.client
-        if isinstance(client, str) or client >= len(names):
-            raise InputError(
-                f"federation.misbehaviour names the client {client!r}. Give a position from 0 to "
-                f"{len(names) - 1}, or a name. {suggest(str(client), names)}"
-            )
-        plans[client].append(plan)
+        plans[position(plan.client, names, "misbehaviour")].append(plan)
     return dict(plans)
+
+
+def position(client: int | str, names: list[str], setting: str) -> int:
+    """Of a client that a setting gives by name or by position."""
+    if client in names:
+        return names.index(str(client))
+    if isinstance(client, str) or client >= len(names):
+        raise InputError(
+            f"federation.{setting} names the client {client!r}. Give a position from 0 to "
+            f"{len(names) - 1}, or a name. {suggest(str(client), names)}"
+        )
+    if str(client) in names and names[client] != str(client):
+        raise InputError(
+            f"federation.{setting} has {client}, which is one client's name and another's position. "
+            f'Give the name in quotes: "{client}" or "{names[client]}".'
+        )
+    return client
 
 
 def describe(
@@ -54,7 +65,13 @@ def with_noise(
     features, labels = config.federation.feature_noise, config.federation.label_noise
     if vocabulary and max(features, default=0) > 1:
         raise InputError("For text, federation.feature_noise is a share of tokens, from 0 to 1.")
-    x, y = (rows.x.copy() if features else rows.x), rows.y.copy()
+    x, y = rows.x, rows.y.copy()
+    if any(features):
+        if not isinstance(x, np.ndarray) or x.dtype.kind not in "fiu":
+            raise InputError(
+                "federation.feature_noise needs a model with one input of dense numbers."
+            )
+        x = x.copy() if vocabulary else x.astype(np.float32)
     for client in np.flatnonzero(features).tolist():
         own, random = (
             slice(*starts[client : client + 2]),
@@ -68,3 +85,11 @@ def with_noise(
         own, random = slice(*starts[client : client + 2]), generator(config.seed, "labels", client)
         y[own] = corruption.noisy_labels(y[own], labels[client], classes, random)
     return Rows(x, y)
+
+
+def members(config: FederationConfig, names: list[str]) -> list[int]:
+    """The clients that `federation.exclude` leaves."""
+    excluded = {position(client, names, "exclude") for client in config.exclude}
+    if len(excluded) == len(names):
+        raise InputError("federation.exclude leaves no client.")
+    return [client for client in range(len(names)) if client not in excluded]

@@ -1,204 +1,184 @@
-"""A federation that is ready to train, played one round at a time."""
+"""A simulated federation: a strategy within `Scored`, on our Grid, with what only a simulator knows."""
 
+import math
 import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
-import numpy as np
-from flwr.app import Message
+from flwr.app import ConfigRecord
+from flwr.serverapp.strategy import Strategy
 
-from fedinspect import plugins
-from fedinspect.arrays import Array, Layout
-from fedinspect.config import Config
-from fedinspect.contribution import metrics
-from fedinspect.contribution.round import about
-from fedinspect.data.split import Split
+from fedinspect.arrays import Array
+from fedinspect.clients.trainer import unused
+from fedinspect.config import Config, ContributionConfig
+from fedinspect.contribution.objective import Objective
+from fedinspect.contribution.retrained import Retrained
 from fedinspect.errors import InputError
-from fedinspect.federation.flower_internals import FIRST_NODE
-from fedinspect.federation.grid import SimulationGrid
-from fedinspect.federation.protocol import DROPPED_OUT
-from fedinspect.federation.records import to_flat, to_record, views
-from fedinspect.federation.rounds import Played, play_round
-from fedinspect.federation.server import Server
-from fedinspect.models.bert_network import BertNetwork
-from fedinspect.models.evaluation import Evaluator
-from fedinspect.result import RoundSummary
-from fedinspect.seeds import derive
+from fedinspect.messages.flower_internals import FIRST_NODE
+from fedinspect.messages.names import EXAMPLES, TRUE_REPORT, UPDATE
+from fedinspect.messages.records import to_flat, views
+from fedinspect.progress import Progress
+from fedinspect.report.result import Result
+from fedinspect.results.rounds import RoundRecord
 from fedinspect.simulation import behaviour
-from fedinspect.simulation.coalitions import Bench, Judge, Rehearsal
-from fedinspect.simulation.history import RoundRecord, RoundScore
-from fedinspect.simulation.learner import Learner
-from fedinspect.simulation.score_plan import plan_scores
-from fedinspect.simulation.scored_round import ScoredRound
-from fedinspect.simulation.setup import ClientSetup
+from fedinspect.simulation.blueprint import Blueprint, evaluate_round, train_round
+from fedinspect.simulation.grid import SimulationGrid
+from fedinspect.simulation.nodes import Nodes
+from fedinspect.simulation.retraining import Retraining
+from fedinspect.simulation.strategy import clients_a_round
+from fedinspect.strategies import Scored, SecureAggregation
+from fedinspect.strategies.scored import Oracle
+from fedinspect.strategies.sum_only import weighted_by
 from fedinspect.workers import Pool
 
 
 class Federation:
-    """Building it checks every setting, so nothing is refused once training has begun."""
+    """Building it checks every setting, so nothing is refused once training has begun.
 
-    def __init__(self, config: Config, split: Split, learner: Learner, pool: Pool) -> None:
-        federation, network = config.federation, learner.network
-        self._seed, self._names, self._layout = config.seed, split.names, network.layout
-        self.misbehaviour = behaviour.misbehaviour_by_client(federation, split.names)
-        rows = dict(enumerate(split.sizes.tolist(), FIRST_NODE))
-        initial = network.layout.split(learner.weights)
-        self.server: Server = plugins.load("protocols", "server")(
-            federation, rows, initial, learner.recipe.learning_rate, network.state_names
+    `strategy` is the one to run, in the state of the blueprint's. A Flower app has its `grid`, and
+    may have its own `secure` wrapper.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        blueprint: Blueprint,
+        strategy: Strategy,
+        objective: Objective | None,
+        pool: Pool,
+        grid: SimulationGrid | None = None,
+        secure: SecureAggregation | None = None,
+    ) -> None:
+        self._config, self.blueprint, self.strategy, self._pool = config, blueprint, strategy, pool
+        settings, setup = config.contribution or ContributionConfig(), blueprint.nodes
+        self._steered = blueprint.steered(strategy, blueprint.members, config.seed)
+        count = min(len(blueprint.members), clients_a_round(strategy, len(blueprint.names)))
+        oracle = Oracle(
+            names={FIRST_NODE + client: blueprint.names[client] for client in blueprint.members},
+            update_of=self._update_of,
+            found_by=self._found_by,
+            own_rows=setup.data is not None,
+            can_retrain=True,
         )
-        self._evaluator = Evaluator(network, learner.validation)
-        self.plan = plan = plan_scores(
-            config.contribution,
-            self._evaluator,
-            self.server.per_round,
-            federation.secure,
-            self.server.averages,
-        )
-        if self.server.secure is not None:
-            self.server.secure.keep_uploads = bool(plan.projections)
-        needs_updates = any(about(score).needs_updates for score in plan.scores.values())
-        self._rehearses = not self.server.averages and any(
-            not about(s).real for s in plan.scores.values()
-        )
-        starts = np.concatenate([[0], np.cumsum(split.sizes)])
-        vocabulary = (
-            len(network.bert.tokenizer.vocabulary) if isinstance(network, BertNetwork) else None
-        )
-        setup = ClientSetup(
-            network=network,
-            recipe=learner.recipe,
-            rows=behaviour.with_noise(learner.train, starts, config, network.classes, vocabulary),
-            starts=starts,
-            validation=learner.validation,
+        self.scored = Scored(
+            self._secured(count, secure) if setup.secure else self._steered,
+            objective,
+            scores=settings.scores if config.contribution else [],
+            renormalise=settings.renormalise,
+            budget=settings.budget,
             seed=config.seed,
-            secure=federation.secure,
-            keep_updates=needs_updates or (bool(plan.scores) and not federation.secure),
-            dropout=federation.dropout,
-            misbehaviour=self.misbehaviour,
-            privacy=federation.privacy,
-            metric=plan.metric,
-            renormalise=plan.renormalise,
-            app=federation.client_app and plugins.load("clients", federation.client_app),
-            mods=self.server.client_mods,
+            timeout=config.federation.timeout,
+            oracle=oracle,
         )
-        self.grid = SimulationGrid(plugins.load("protocols", "clients")(setup), len(rows), pool)
-        self._bench = Bench(Judge(self._evaluator, plan.metric), pool)
-        self.arrays = self.server.initial_arrays(self.grid) or to_record(initial)
-        self._check_model()
-        self.history: list[RoundRecord] = []
+        self.scored.arrays = blueprint.start
+        self._count = count
+        self.grid = grid or SimulationGrid(
+            Nodes(setup), len(blueprint.names), pool, blueprint.run_config
+        )
+        self._prepare()
+        self.train_config = ConfigRecord(dict(blueprint.train_config))
+        self.evaluate_config = ConfigRecord(dict(blueprint.evaluate_config))
+        self.notes: list[str] = []
 
     @property
     def weights(self) -> Array:
-        return to_flat(self.arrays)
+        return to_flat(self.scored.arrays)
 
-    def play(self) -> RoundRecord:
+    def keep_scores_of(self, history: Sequence[RoundRecord]) -> None:
+        """Go on with the scores of stored rounds, should the defaults have changed since."""
+        settings, scores = self._config.contribution, self.plan.scores
+        stored = {name: None for record in history for name in record.scores}
+        if settings and settings.scores is None and stored and stored.keys() - scores.keys():
+            whole_run = [score for score in scores.values() if isinstance(score, Retrained)]
+            self.scored.wanted = [*whole_run, *stored]
+            self._prepare()
+
+    def play(self) -> None:
         """The next round. The first call only evaluates the untrained model."""
-        began = time.perf_counter()
-        record = self._train() if self.history else RoundRecord(summary=self._summary())
-        record.seconds = (
-            time.perf_counter() - began - sum(s.seconds for s in record.scores.values())
-        )
-        self.history.append(record)
+        scored = self.scored
+        if number := len(scored.history):
+            train_round(scored, self.grid, number, scored.arrays, self.train_config)
+            self.check_round()
+        else:
+            scored.begin(scored.arrays)
+        if evaluate := scored.recording(None):
+            evaluate(number, scored.arrays)
+        if number:
+            evaluate_round(scored, self.grid, number, scored.arrays, self.evaluate_config)
         self.grid.end_round()
-        return record
 
-    def _train(self) -> RoundRecord:
-        server, start = self.server, self.weights
-        self.grid.round = number = len(self.history)
-        rehearsals: list[Rehearsal] = []
+    def check_round(self) -> None:
+        """Stop a run in which every client failed, which is a fault of its code or its settings."""
+        record = self.scored.history[-1]
+        summary, asked = record.summary, len(self.scored.asked)
+        if summary.failure and len(summary.faults) == asked > summary.dropouts:
+            name, why = next(iter(summary.faults.items()))
+            hint = " A config's keys are set in federation.run_config and train_config."
+            hint *= why.startswith("KeyError") and self.blueprint.nodes.data is not None
+            raise InputError(f"Every client failed in round {summary.round}. {name}: {why}.{hint}")
+        keys = self._steered.config_keys | self.blueprint.run_config.keys()
+        if self.blueprint.nodes.app is None and (names := ", ".join(map(repr, unused(keys)))):
+            note = f"The built-in client has no use for {names}, which it was sent in a config."
+            record.notes += [note] * all(note not in one.notes for one in self.scored.history)
 
-        def rehearse(replies: list[Message]) -> None:
-            if self._rehearses:
-                rehearsals.append(Rehearsal(server.strategy, replies, number, self._seed))
+    def result(self, folder: Path | None, progress: Progress) -> Result:
+        """What the rounds found, and what retraining adds. `folder` keeps its progress."""
+        result, blueprint = self.scored.result(), self.blueprint
+        plans = blueprint.nodes.misbehaviour
+        for client, at in zip(result.clients, blueprint.members, strict=True):
+            client.behaviour = behaviour.describe(self._config.federation, plans, at)
+            if blueprint.nodes.data and not client.rows:  # it was never drawn
+                client.rows = len(blueprint.nodes.data.training(at))
+        result.notes += self.notes
+        if left_out := sorted(set(range(len(blueprint.names))) - set(blueprint.members)):
+            names = ", ".join(blueprint.names[at] for at in left_out)
+            result.notes.append(f"federation.exclude left out {names}, all else being equal.")
+        score = next((s for s in self.plan.scores.values() if isinstance(s, Retrained)), None)
+        if score is not None:
+            began, objective = time.perf_counter(), self.scored.objective
+            assert objective is not None
+            assert self._config.contribution is not None
+            retraining = Retraining(blueprint, objective, self._pool, folder, progress)
+            retraining.add_to(result, score, self._config.contribution, self.weights)
+            if score.name in result.contribution:
+                result.seconds[score.name] = time.perf_counter() - began
+        return result
 
-        strategy = server.secure or server.strategy
-        played = play_round(strategy, self.grid, number, self.arrays, self._seed, rehearse)
-        nodes = []
-        if played.arrays is not None:
-            self.arrays = played.arrays
-            self._check_model()
-            nodes = sorted(played.replies if server.secure is None else server.secure.sum.replies)
-        weights = np.array(
-            [played.replies[node].get(server.weighted_by, 1) for node in nodes], float
-        )
-        shares = weights / weights.sum() if nodes else weights
-        record = RoundRecord(
-            summary=self._summary(), clients=[n - FIRST_NODE for n in nodes], shares=shares.tolist()
-        )
-        if nodes and self.plan.scores:
-            scored = ScoredRound(
-                plan=self.plan,
-                bench=self._bench,
-                grid=self.grid,
-                secure=server.secure,
-                rehearsal=next(iter(rehearsals), None),
-                nodes=nodes,
-                shares=shares,
-                start=start,
-                end=self.weights,
-                before=self.history[-1].summary.eval,  # type: ignore[arg-type]
-                after=record.summary.eval,  # type: ignore[arg-type]
-                seed=derive(self._seed, "scores", number),
-            )
-            self._score(scored, record)
-        self._note_events(record, played)
-        return record
+    def _prepare(self) -> None:
+        """Settle the scores, and have the nodes keep their updates if those need them."""
+        setup = self.blueprint.nodes
+        self.plan = self.scored.prepare(self._count, len(to_flat(self.blueprint.start)))
+        keep = any(score.needs_updates for score in self.plan.scores.values())
+        asked = bool(self.plan.reports) and setup.data is not None
+        self.grid.attach(Nodes(replace(setup, keep_updates=keep if setup.secure else asked)))
 
-    def _score(self, scored: ScoredRound, record: RoundRecord) -> None:
-        # Projections come first, which frees the uploads. Shapley comes last and reuses the rest.
-        def turn(name: str) -> tuple[bool, bool]:
-            who = about(self.plan.scores[name])
-            return who.projection is None, not who.real
-
-        for name in sorted(self.plan.scores, key=turn):
-            began = time.perf_counter()
-            found = self.plan.scores[name](scored)
-            record.scores[name] = RoundScore.of(
-                name, found, len(scored.nodes), time.perf_counter() - began
-            )
-        record.replayed = scored.replayed
-        record.summary.disputes = [(self._name(a), self._name(b)) for a, b in scored.disputes]
-
-    def _note_events(self, record: RoundRecord, played: Played) -> None:
-        summary, secure = record.summary, self.server.secure
-        errors = {**(secure.sum.rejected if secure else {}), **self.grid.errors}
-        summary.participants = len(record.clients)
-        summary.dropouts = sum(reason == DROPPED_OUT for reason in errors.values())
-        summary.faults = {
-            self._name(n): why for n, why in sorted(errors.items()) if why != DROPPED_OUT
-        }
-        summary.metrics = {
-            key: value
-            for key, value in played.metrics.items()
-            if isinstance(value, int | float) and np.isfinite(value)
-        }
-        if played.arrays is None:
-            summary.failure = (secure and secure.failure) or f"{self.server.name} made no new model"
-            if summary.faults and not played.replies and not summary.dropouts:
-                name, why = next(iter(summary.faults.items()))
-                raise InputError(f"Every client failed in round {summary.round}. {name}: {why}")
-
-    def _summary(self) -> RoundSummary:
-        labels, predicted = self._evaluator.labels, self._evaluator.predict(self.weights)
-        if not np.isfinite(predicted).all():
+    def _secured(self, count: int, own: SecureAggregation | None) -> SecureAggregation:
+        federation, setup = self._config.federation, self.blueprint.nodes
+        if count < 2:
             raise InputError(
-                f"The model diverged in round {len(self.history)}. Lower the learning rate."
+                "Secure aggregation needs two clients a round. Set federation.secure = false."
             )
-        return RoundSummary(
-            round=len(self.history),
-            loss=-float(metrics.negative_log_loss(labels, predicted)),
-            accuracy=float(metrics.accuracy(labels, predicted)),
-            eval=float(self.plan.metric(labels, predicted)) if self.plan.scores else None,
+        if own is not None:
+            own.strategy = self._steered
+            return own
+        rows = None
+        if setup.data and setup.app is None and weighted_by(self.strategy) == EXAMPLES:
+            starts = setup.data.training.starts
+            rows = dict(enumerate((starts[1:] - starts[:-1]).tolist(), FIRST_NODE))
+        return SecureAggregation(
+            self._steered,
+            sum_only=federation.sum_only,
+            quorum=federation.quorum,
+            rows=rows,
+            timeout=federation.timeout,
         )
 
-    def _check_model(self) -> None:
-        arrays: list[Any] = views(self.arrays)
-        if Layout.of(arrays) != self._layout:
-            raise InputError(f"{self.server.name} gave arrays that don't have the model's shapes.")
-        if not all(np.isfinite(array).all() for array in arrays):
-            raise InputError(
-                f"{self.server.name} made NaN or infinite weights in round {len(self.history)}. "
-                "Lower its learning rate, or the clients'."
-            )
+    def _update_of(self, node: int) -> Array:
+        """The simulator's own look into a client's state: it never passes through a message."""
+        size = sum(math.prod(array.shape) for array in self.scored.arrays.values())
+        return views(self.grid.states[node].array_records[UPDATE])[0][:size]
 
-    def _name(self, node: int) -> str:
-        return self._names[node - FIRST_NODE]
+    def _found_by(self, node: int) -> Any:
+        return self.grid.states.get(node, {}).get(TRUE_REPORT, {})  # type: ignore[call-overload]

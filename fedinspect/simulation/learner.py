@@ -1,6 +1,7 @@
 """The model that a config names, with the table's rows encoded for it."""
 
-import inspect
+import copy
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -10,65 +11,94 @@ import numpy as np
 import pandas as pd
 
 from fedinspect import plugins
-from fedinspect.arrays import Array, Rows
-from fedinspect.config import Config, TrainingConfig
-from fedinspect.data.encoding import Column, encode_columns, fit_columns, hash_words
+from fedinspect.arrays import Array, Inputs, Rows, each_input, flatten
+from fedinspect.config import Config, ModelConfig, TrainingConfig
+from fedinspect.data.encoding import (
+    HASHED_WORDS,
+    Column,
+    encode_columns,
+    fit_columns,
+    hash_words,
+    plain_columns,
+)
 from fedinspect.data.split import Split
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError, suggest
-from fedinspect.models.bert_keras import BertClassifier
-from fedinspect.models.bert_model import Bert
-from fedinspect.models.bert_network import BertNetwork, usual_rate
-from fedinspect.models.dense import build_dense
-from fedinspect.models.keras_network import KerasNetwork
-from fedinspect.models.loading import find_keras_file, load_bert
-from fedinspect.models.loading.keras_file import load_keras
-from fedinspect.models.network import Network
-from fedinspect.models.runtime import keras
-from fedinspect.models.training import Recipe
+from fedinspect.models.model import OWN, Model, Recipe
+from fedinspect.models.output_kind import OutputCountError
+from fedinspect.models.tasks import TASKS, Regression, Task
+from fedinspect.models.users import Builder, as_model, is_builder, is_keras
 from fedinspect.seeds import seeded_globals
 
-_DENSE = ("logistic", "mlp")
+_DENSE = ("logistic", "linear", "mlp")
 _WORD_RATE_FACTOR = 10
 
 
 @dataclass(frozen=True)
 class Learner:
+    """A run's model and local training, with every row as the model takes it."""
+
     name: Any
-    network: Network
-    weights: Array
+    model: Model
     recipe: Recipe
-    train: Rows
-    validation: Rows
-    classes: tuple[str, ...]
+    rows: Callable[[Array], Rows]
+    """From numbers of the table's rows to those rows."""
+    inputs: str
+    """How the model gets them, in words."""
+    start_for: Callable[[int], Array] | None = None
+    """From another seed to the weights that it would start from, where the seed decides them."""
     columns: list[Column] | None = None
+    bert: Any = None
+    """The `Bert` that it starts from, if it is one."""
 
 
 def build_learner(split: Split, config: Config) -> Learner:
     name = config.model.name
     if name is None:
-        name = "logistic" if split.table.texts is None else "small-bert"
+        dense = "linear" if split.table.task == "regression" else "logistic"
+        name = dense if split.table.texts is None else "small-bert"
     if isinstance(name, str) and name.strip().lower() in (*_DENSE, "small-bert"):
         name = name.strip().lower()
-    found = _find(name, split.table)
-    if isinstance(found, BertClassifier):
-        found = found.to_bert(plugins.name_of(name))
-    if isinstance(found, Bert):
+    found = find_model(name, config.model, split.table)
+    if hasattr(found, "tokenizer") and type(found).__module__.startswith("fedinspect."):
         return _bert_learner(name, found, split, config)
     if config.inspection is not None:
         raise InputError(
             "Inspection needs a BERT model. Remove [inspection], or change model.name."
         )
-    return _keras_learner(name, found, split, config)
+    if config.training.precision != "float32":
+        raise InputError("training.precision is for BERT. Give your own model a dtype policy.")
+    if config.training.embedding_learning_rate is not None:
+        raise InputError("training.embedding_learning_rate is for BERT. Remove it.")
+    if isinstance(found, str):
+        return _built_in_learner(found, split, config)
+    try:
+        return _users_learner(name, found, split, config)
+    except OutputCountError as error:
+        table = split.table.with_classes(error.classes_numbered_by(_task(split.table)))
+        return _users_learner(name, found, replace(split, table=table), config)
 
 
-def _find(name: Any, table: Table) -> Any:
-    if not isinstance(name, str | Path) or (":" in str(name) and "/" not in str(name)):
-        return plugins.load("models", name)
-    if name in _DENSE:
-        return name
-    if (file := find_keras_file(Path(name).expanduser())) is not None:
-        return load_keras(file)
+def find_model(name: Any, config: ModelConfig, table: Table) -> Any:
+    """A built-in model's name, a BERT, or a user's model or builder."""
+    is_name = isinstance(name, str | Path) and (":" not in str(name) or "/" in str(name))
+    if not is_name or name in _DENSE:
+        if config.revision is not None:
+            raise InputError("model.revision is for a model on Hugging Face.")
+        return name if is_name else plugins.load("models", name)
+    if str(name) in plugins.imported:  # a worker has no files of the user's
+        return copy.deepcopy(plugins.imported[str(name)])
+    from fedinspect.models.bert.loading import find_keras_file, load_bert
+    from fedinspect.models.keras.files import load_keras
+
+    path = Path(name).expanduser()
+    if (file := find_keras_file(path)) is not None:
+        return load_keras(file, compiled=True)
+    if path.suffix in (".h5", ".hdf5", ".pt", ".pth", ".pkl", ".keras"):
+        way = "Load it yourself, and save it as .keras or give the object."
+        raise InputError(
+            f"{path} is not a .keras file. {way}" if path.exists() else f"There is no {path}."
+        )
     if table.texts is None:
         hint = (
             "BERT needs text: set data.text."
@@ -76,75 +106,159 @@ def _find(name: Any, table: Table) -> Any:
             else suggest(str(name), _DENSE)
         )
         raise InputError(f"model.name {str(name)!r} is not a model for a table of features. {hint}")
-    return load_bert(name)
+    return load_bert(name, config.revision)
 
 
-def _bert_learner(name: Any, bert: Bert, split: Split, config: Config) -> Learner:
-    table, max_tokens = split.table, config.model.max_tokens
-    if table.texts is None:
-        raise InputError("BERT needs text: set data.text.")
+def _bert_learner(name: Any, found: Any, split: Split, config: Config) -> Learner:
+    from fedinspect.models.bert.network import BertNetwork, usual_rate
+    from fedinspect.models.keras.model import KerasModel
+
+    bert = found.to_bert(plugins.name_of(name)) if is_keras(found) else found
+    table, max_tokens, start_for = split.table, config.model.max_tokens, None
+    if table.texts is None or table.task != "classification":
+        raise InputError("BERT needs texts with one class each: set data.text and data.label.")
     bert.check_length(max_tokens)
-    known = [label.lower() for label in bert.labels]
-    if sorted(known) == sorted(table.classes):
-        table = table.with_classes(known)
+    known = {label.lower(): at for at, label in enumerate(bert.labels)}
+    if sorted(known) == sorted(map(str.lower, table.classes)):
+        table = table.with_classes(sorted(table.classes, key=lambda label: known[label.lower()]))
     elif not bert.has_head or bert.config.classes != len(table.classes):
         bert = bert.with_new_head(len(table.classes), config.seed)
+        start_for = partial(_with_head, bert)
     local = Path(bert.name).expanduser()
     base = str(local.resolve()) if local.exists() else bert.name
-    bert = replace(bert, labels=table.classes, base=base, max_tokens=max_tokens)
-    rate = usual_rate(bert.config)
-    train, validation = (
-        Rows(bert.tokenizer.encode(list(split.table.texts[rows]), max_tokens), table.labels[rows])  # type: ignore[index]
-        for rows in (split.train, split.validation)
+    bert = replace(
+        bert, labels=table.classes, base=base, base_revision=bert.revision, max_tokens=max_tokens
     )
+    rate = usual_rate(bert.config)
     # A word's row moves only when the word occurs, and averaging over clients then shrinks that.
     recipe = _recipe(config.training, "adam", rate, round(_WORD_RATE_FACTOR * rate, 10))
-    network = BertNetwork(bert, config.training.precision)
-    return Learner(name, network, bert.weights, recipe, train, validation, table.classes)
+    model = KerasModel(BertNetwork(bert, config.training.precision), bert.weights)
 
+    def rows(index: Array) -> Rows:
+        ids = bert.tokenizer.encode(list(np.asarray(table.texts)[index]), max_tokens)
+        return Rows(ids, table.labels[index])
 
-def _keras_learner(name: Any, found: Any, split: Split, config: Config) -> Learner:
-    table, columns = split.table, None
-    if config.training.precision != "float32":
-        raise InputError(
-            "training.precision is for BERT. Give your own model a Keras dtype policy."
-        )
-    if isinstance(table.features, pd.DataFrame):
-        columns = fit_columns(table.features.iloc[split.train])
-    train, validation = (_encoded(table[rows], columns) for rows in (split.train, split.validation))
-    classes, key = len(table.classes), ""
-    if isinstance(found, str):
-        if train.x.ndim > 2:
-            train, validation = (Rows(r.x.reshape(len(r), -1), r.y) for r in (train, validation))
-        hidden = config.model.hidden if found == "mlp" else []
-        build = partial(build_dense, train.x.shape[1], classes, hidden, config.seed)
-        key = f"dense {train.x.shape[1]} {hidden} {classes}"
-        recipe = _recipe(config.training, "sgd", 0.1)
-    else:
-        build = partial(_users_model, found, train.x.shape[1:], classes, config.seed)
-        recipe = _recipe(config.training, "adam", 1e-3)
-    network = KerasNetwork(build, train.x, key)
-    if network.classes != classes:
-        raise InputError(f"The model scores {network.classes} classes, and the data has {classes}.")
     return Learner(
-        name, network, network.initial, recipe, train, validation, table.classes, columns
+        name, model, recipe, rows, f"each text's first {max_tokens} tokens", start_for, bert=bert
     )
 
 
-def _encoded(table: Table, columns: list[Column] | None) -> Rows:
+def _with_head(bert: Any, seed: int) -> Array:
+    return bert.with_new_head(bert.config.classes, seed).weights
+
+
+def _built_in_learner(name: str, split: Split, config: Config) -> Learner:
+    from fedinspect.models.keras.adapter import KerasNetwork
+    from fedinspect.models.keras.builtin import build_dense
+    from fedinspect.models.keras.model import KerasModel
+
+    table, task = split.table, _task(split.table)
+    x, columns, inputs = _encoded(split, config, None)
+    if len(sample := each_input(x[:1])) > 1:
+        raise InputError(
+            f"The {name} model takes one input. Join them, or give a model of your own."
+        )
+    scale, targets = None, table.labels[split.train]
+    unit_weights = task.unit_weights(targets)
+    if isinstance(task, Regression):
+        scale = (unit_weights**-0.5).tolist(), targets.mean(axis=0).tolist()
+    hidden = config.model.hidden if name == "mlp" else []
+    build = partial(
+        build_dense, sample[0].shape[1:], task.units, hidden, scale=scale, pixels=table.images
+    )
+    key = f"{build.args} {build.keywords} {task.name}"
+    rebuild = partial(build, config.seed)
+    network = KerasNetwork(rebuild(), x, task, rebuild=rebuild, key=key)
+    network.unit_weights = unit_weights
+    recipe = _recipe(config.training, "sgd", 0.01 if scale else 0.1)
+    start_for = partial(_weights_of, build) if hidden else None
+    rows = Rows(x, table.labels).__getitem__
+    return Learner(
+        name, KerasModel(network, network.initial), recipe, rows, inputs, start_for, columns
+    )
+
+
+def _weights_of(build: Callable[[int], Any], seed: int) -> Array:
+    return flatten(build(seed).get_weights())
+
+
+def _users_learner(name: Any, found: Any, split: Split, config: Config) -> Learner:
+    table, task = split.table, _task(split.table)
+    x, columns, inputs = _encoded(split, config, None if is_builder(found) else found)
+    built, rebuild, start_for = found, None, None
+    if is_builder(found):
+        shapes = [one.shape[1:] for one in each_input(x[:1])]
+        builder = Builder(found, shapes[0] if len(shapes) == 1 else shapes, task.units)
+        rebuild = partial(builder, config.seed)
+        built = rebuild()
+        x, columns, inputs = _encoded(split, config, built)
+        start_for = partial(builder.weights, x[:4], task)
+    with seeded_globals(config.seed, "lazy layers", frameworks=not is_keras(built)):
+        model = as_model(
+            built,
+            x,
+            task,
+            config.model.output,
+            table.one_hot,
+            rebuild,
+            config.federation.client_app is None,
+        )
+    recipe = _recipe(config.training, "adam", 1e-3)
+    own = getattr(built, "optimizer", None) if is_keras(built) else None
+    if own and not (config.training.optimizer or config.federation.client_app):
+        if config.training.weight_decay:
+            raise InputError("The model is compiled with an optimiser: give that the weight decay.")
+        if config.training.learning_rate and not hasattr(own.learning_rate, "assign"):
+            raise InputError("The model's optimiser has a schedule. Remove training.learning_rate.")
+        recipe = replace(recipe, optimizer=OWN, learning_rate=config.training.learning_rate)
+    return Learner(
+        name, model, recipe, Rows(x, table.labels).__getitem__, inputs, start_for, columns
+    )
+
+
+def _task(table: Table) -> Task:
+    return TASKS[table.task](table.classes)
+
+
+def _encoded(split: Split, config: Config, model: Any) -> tuple[Inputs, list[Column] | None, str]:
+    """All rows as inputs, with how the columns were encoded. `model` is the user's, if it is built."""
+    table, standardise, why = split.table, config.data.standardise, "as data.standardise asks"
+    if is_keras(model):
+        from fedinspect.models.keras import adapter
+
+        if table.texts is not None and adapter.takes_texts(model):
+            return table.texts, None, "the texts as they are"
+        if standardise is None and adapter.prepares_inputs(model):
+            standardise, why = False, "since it has layers that scale or encode them"
     if table.texts is not None:
-        return Rows(hash_words(table.texts), table.labels)
-    x = np.asarray(table.features) if columns is None else encode_columns(table.features, columns)
-    return Rows(x, table.labels)
+        if model is not None and _has_embedding(model):
+            raise InputError(
+                "The model has an Embedding, so it takes token ids, and the data has texts. Begin "
+                "it with a TextVectorization layer, or give arrays of ids."
+            )
+        return (
+            hash_words(table.texts),
+            None,
+            f"which of {HASHED_WORDS:,} hashed words each text has",
+        )
+    if not isinstance(table.features, pd.DataFrame):
+        if standardise:
+            raise InputError("data.standardise is for columns. Arrays go to the model as they are.")
+        return table.features, None, "the arrays as they are"
+    if standardise is False:
+        columns, how = plain_columns(table.features, why), f"the numbers as they are, {why}"
+    else:
+        columns = fit_columns(table.features.iloc[split.train], config.data.categorical)
+        how = "numbers standardised and categories one-hot, as features.json records"
+    return encode_columns(table.features, columns), columns, how
 
 
-def _users_model(found: Any, shape: tuple[int, ...], classes: int, seed: int) -> Any:
-    """A model as it is, or from `build()` or `build(input_shape, classes)`."""
-    if isinstance(found, keras.Model) or not callable(found):
-        return found
-    required = [p for p in inspect.signature(found).parameters.values() if p.default is p.empty]
-    with seeded_globals(seed, "model"):  # Keras seeds its initialisers from Python's generator
-        return found(shape, classes) if len(required) == 2 else found()
+def _has_embedding(model: Any) -> bool:
+    if is_keras(model):
+        from fedinspect.models.keras.adapter import takes_token_ids
+
+        return takes_token_ids(model)
+    return any(hasattr(one, "num_embeddings") for one in getattr(model, "modules", list)())
 
 
 def _recipe(

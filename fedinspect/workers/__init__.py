@@ -3,13 +3,16 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from fedinspect.workers.local import LocalPool, Pool
+from fedinspect.workers.pool import LocalPool, Pool
 
 __all__ = ["LocalPool", "Pool", "open_pool"]
 
 
 @contextmanager
-def open_pool(backend: str, workers: int | None, address: str | None = None) -> Iterator[Pool]:
+def open_pool(
+    backend: str, workers: int | None, address: str | None = None, keras: bool = True
+) -> Iterator[Pool]:
+    """With `keras`, Ray's workers import it while this process does."""
     if backend == "local":
         yield LocalPool(workers)
         return
@@ -17,4 +20,4 @@ def open_pool(backend: str, workers: int | None, address: str | None = None) -> 
     from fedinspect.workers.ray_session import ray_session
 
     with ray_session(address, workers):
-        yield RayPool(workers)
+        yield RayPool(workers, ["fedinspect.models.keras.runtime"] * keras)

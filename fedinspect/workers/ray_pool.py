@@ -1,10 +1,8 @@
 """A pool on Ray's long-lived worker processes. Ray replaces a dead one and redoes its task."""
 
-import sys
-import sysconfig
+import importlib
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import ray
@@ -21,7 +19,9 @@ _kept: OrderedDict[str, Any] = OrderedDict()
 
 
 class RayPool:
-    def __init__(self, workers: int | None = None) -> None:
+    """A `Pool` whose workers begin by importing `modules`."""
+
+    def __init__(self, workers: int | None = None, modules: Sequence[str] = ()) -> None:
         resources = ray.cluster_resources()
         cpus, gpus = int(resources.get("CPU", 1)), int(resources.get("GPU", 0))
         self.size = max(1, workers or (min(cpus, gpus * _WORKERS_PER_GPU) if gpus else cpus))
@@ -31,8 +31,7 @@ class RayPool:
             max_retries=_RETRIES,
             max_calls=0,  # by default Ray ends a GPU worker after each task
         )(_run)
-        # Workers import TensorFlow while this process does.
-        self._warming = [self._task.remote(_import_models, [], None) for _ in range(self.size)]
+        self._warming = [self._task.remote(_import, [], list(modules)) for _ in range(self.size)]
 
     def share(self, value: Any) -> Any:
         _send_user_code_by_value()
@@ -70,16 +69,13 @@ def _run(function: Callable[..., T], references: list[Any], item: Any) -> T:
     return function(*values, item)
 
 
-def _import_models(_: None) -> None:
-    import fedinspect.models.runtime  # noqa: F401
+def _import(modules: list[str]) -> None:
+    for name in modules:
+        importlib.import_module(name)
 
 
 def _send_user_code_by_value() -> None:
-    """A module that isn't installed exists on this machine's disk only."""
-    installed = [sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")]
-    for name in plugins.user_modules - {"__main__"}:
-        file = getattr(sys.modules.get(name), "__file__", None)
-        if name.partition(".")[0] == "fedinspect" or file is None:
-            continue
-        if not any(map(Path(file).is_relative_to, installed)):
-            ray.cloudpickle.register_pickle_by_value(sys.modules[name])
+    """A module that isn't installed exists on this machine's disk only, as do those beside it."""
+    for module in plugins.local_modules(plugins.user_modules):
+        if module.__name__ != "__main__":
+            ray.cloudpickle.register_pickle_by_value(module)

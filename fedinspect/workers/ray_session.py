@@ -12,9 +12,10 @@ from pathlib import Path
 from unittest.mock import patch
 
 from fedinspect.errors import InputError
-from fedinspect.workers.local import cores
+from fedinspect.workers.pool import cores
 
 _CONNECT_SECONDS = 5
+_LONGEST_TEMPORARY_FOLDER = 20
 # Ray's ports run code for whoever has this. It reads the token once in a process.
 _TOKEN = secrets.token_hex(32)
 
@@ -27,7 +28,15 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[None]:
         yield
         return
     address = address or os.environ.get("RAY_ADDRESS")
-    with tempfile.TemporaryDirectory(prefix="fi-", ignore_cleanup_errors=True) as scratch:
+    # Ray's sockets lie in it, and macOS's own temporary folder is too long for their paths.
+    short = (
+        "/tmp"
+        if len(tempfile.gettempdir()) > _LONGEST_TEMPORARY_FOLDER and os.path.isdir("/tmp")
+        else None
+    )
+    with tempfile.TemporaryDirectory(
+        prefix="fi-", dir=short, ignore_cleanup_errors=True
+    ) as scratch:
         try:
             if address:
                 _join(address)
@@ -57,9 +66,11 @@ def private_environment(scratch: Path) -> dict[str, str]:
     home = Path.home()
     return {
         "HOME": str(scratch),
+        "USERPROFILE": str(scratch),  # the home on Windows
         "PYTHONUSERBASE": site.getuserbase(),
         "XDG_CACHE_HOME": os.environ.get("XDG_CACHE_HOME", str(home / ".cache")),
         "TF_NUM_INTEROP_THREADS": "1",  # a worker is given one core
+        "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "RAY_USAGE_STATS_ENABLED": "0",
         # Without this, Ray swaps 127.0.0.1 for the machine's routable address.

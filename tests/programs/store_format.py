@@ -10,7 +10,7 @@ from unittest.mock import patch
 from tiny import TESTS, reviews, save_tiny_bert
 
 import fedinspect
-from fedinspect.result import FORMAT
+from fedinspect.results.run import FORMAT
 from fedinspect.simulation.federation import Federation
 
 CONFIG = """[data]

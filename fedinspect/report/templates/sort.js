@@ -12,7 +12,7 @@ for (const table of document.querySelectorAll("table.sortable")) {
       const collator = new Intl.Collator(undefined, { numeric: true });
       const rows = [...table.tBodies[0].rows].map((row) => {
         const text = row.cells[column].textContent;
-        return { row, key: numeric ? parseFloat(text) : text };
+        return { row, key: numeric ? parseFloat(text.replaceAll(",", "")) : text };
       });
       rows.sort((a, b) =>
         numeric

@@ -1,0 +1,1 @@
+"""Users' files as sheets of cells, and what those cells mean."""

@@ -1,0 +1,1 @@
+"""Which origins a model was trained on: shadow models, evidence and verdicts."""

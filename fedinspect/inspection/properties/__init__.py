@@ -1,0 +1,1 @@
+"""The diversity and the fairness of the origins that were found."""

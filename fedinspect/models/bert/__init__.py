@@ -1,0 +1,1 @@
+"""BERT: its forward pass, its tokenizer, and other people's checkpoints."""

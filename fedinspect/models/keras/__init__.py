@@ -1,0 +1,1 @@
+"""Keras models as pure functions of one flat vector, with their training and evaluation."""

@@ -1,0 +1,109 @@
+"""A network: a model as a pure function of one flat weight vector.
+
+Nothing is stored in it, so one compiled graph serves every client, coalition and shadow, from any
+thread.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Sequence
+
+import numpy as np
+
+from fedinspect.arrays import Array, Inputs, Layout
+from fedinspect.models.keras import runtime
+from fedinspect.models.keras.runtime import Signature, Tensor, keras, ops
+from fedinspect.models.model import Exported, Part
+from fedinspect.models.tasks import Classification, Multilabel, Task
+
+
+class Network(ABC):
+    """What Keras training and evaluation need of a model."""
+
+    key: Hashable
+    """Equal keys mean the same function, so that compiled graphs are shared."""
+    layout: Layout
+    task: Task
+    inputs: Signature
+    """The shape of one row of each input, and its dtype."""
+    stackable: bool = False
+    """Whether many weight vectors are best run in one call."""
+    trainable: Array | None = None
+    """Which weights the optimiser may move; None for all."""
+    supports_xla: bool = True
+    needs_exact_batches: bool = False
+    """Whether filling up a short batch would change the result, as it does with BatchNorm."""
+    optimizer: keras.Optimizer | None = None
+    """The user's own, built for this network's trainable arrays."""
+    loss_scale: float = 1.0
+    unit_weights: Array | None = None
+    """Of each output's loss in training."""
+
+    def __hash__(self) -> int:
+        return hash(self.key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Network) and self.key == other.key
+
+    @abstractmethod
+    def apply(self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
+        """The task's outputs by (row, unit). A seed means training."""
+
+    @abstractmethod
+    def export(self, weights: Array) -> Exported: ...
+
+    def training_loss(
+        self, weights: Tensor, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """A batch's mean loss, and the weights with their running statistics updated."""
+        return self.mean_loss(self.apply(weights, x, seed), y, present), weights
+
+    def mean_loss(self, outputs: Tensor, y: Tensor, present: Tensor) -> Tensor:
+        """The task's loss, as a mean over the last axis of the rows that are `present`."""
+        units = (
+            np.ones(self.task.units, np.float32) if self.unit_weights is None else self.unit_weights
+        )
+        total = -ops.sum(self.log_likelihood(outputs, y, units) * present, axis=-1)
+        return total / ops.maximum(ops.sum(present, axis=-1), 1.0)
+
+    def log_likelihood(self, outputs: Tensor, y: Tensor, unit_weights: Tensor) -> Tensor:
+        """Minus each row's loss."""
+        if isinstance(self.task, Classification):
+            return ops.sum(ops.log_softmax(outputs) * ops.one_hot(y, self.task.units), axis=-1)
+        if isinstance(self.task, Multilabel):
+            return -ops.mean(ops.softplus(outputs * (1 - 2 * y)), axis=-1)
+        return -ops.mean(ops.square(outputs - y) * unit_weights, axis=-1)
+
+    def constrained(self, weights: Tensor) -> Tensor:
+        """The weights after a step, within the constraints that the model puts on them."""
+        return weights
+
+    @property
+    def static_shapes(self) -> bool:
+        """Whether it is compiled once for each shape: a gain on a GPU, a loss on a CPU."""
+        return runtime.ON_JAX or (runtime.STATIC_SHAPES and self.supports_xla)
+
+    @property
+    def stack_shape(self) -> tuple[int | None, int | None]:
+        return (None, self.layout.size) if self.stackable else (1, None)
+
+    @property
+    def words_start(self) -> int:
+        """Where the word table, which ends the weights, begins."""
+        return self.layout.size
+
+    def signature(self, *leading: int | None) -> Signature:
+        """That of the labels and then of each input, with these axes before each row's."""
+        labels = () if isinstance(self.task, Classification) else (self.task.units,)
+        specs = [(labels, self.task.label_dtype), *self.inputs]
+        return [((*leading, *shape), dtype) for shape, dtype in specs]
+
+    def row_cost(self, x: Inputs) -> float:
+        """Roughly the multiplications in one row's forward pass."""
+        return self.layout.size
+
+    def reach(self, x: Inputs) -> Part:
+        return Part(x)
+
+    def lengths(self, x: Inputs) -> Array | None:
+        """Each row's length, where rows differ in it."""
+        return None

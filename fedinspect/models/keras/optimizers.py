@@ -1,0 +1,74 @@
+"""One optimiser step on a stack of flat weights: our compiled SGD and Adam, or Keras's own."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from fedinspect.arrays import Layout, flatten
+from fedinspect.models.keras import runtime
+from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.runtime import Tensor, ops
+from fedinspect.models.model import OWN, Recipe
+
+_BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
+
+
+def first_state(network: Network, recipe: Recipe, start: Tensor) -> tuple[Tensor, Tensor]:
+    """Adam's two moments, or a Keras optimiser's variables end to end and a spare."""
+    if recipe.optimizer != OWN:
+        return (ops.zeros_like(start),) * 2
+    assert network.optimizer is not None
+    rate, changed = network.optimizer.learning_rate, recipe.learning_rate is not None
+    values = [
+        np.asarray(recipe.learning_rate if changed and variable is rate else variable.numpy())
+        for variable in network.optimizer.variables
+    ]
+    return flatten(values)[None], np.zeros((1, 1), np.float32)
+
+
+def step(
+    network: Network,
+    optimizer: str,
+    weights: Tensor,
+    slope: Tensor,
+    state: Sequence[Tensor],
+    count: Tensor,
+    rates: Tensor,
+    decay: Tensor | None,
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The new weights and state. `count` numbers the steps from 1."""
+    mean, square = state
+    if optimizer == OWN:
+        return *_keras_step(network, weights, slope, mean), square
+    if optimizer == "adam":
+        # The moments are kept as sums, and only the scalars make means of them.
+        mean = _BETA_1 * mean + slope
+        square = _BETA_2 * square + ops.square(slope)
+        root = ops.sqrt((1 - _BETA_2**count) / (1 - _BETA_2))
+        factor = root * (1 - _BETA_1) / (1 - _BETA_1**count)
+        slope = factor * (mean / (ops.sqrt(square) + _EPSILON * root))
+    moved = weights - rates * (slope if decay is None else slope + decay * weights)
+    return network.constrained(moved), mean, square
+
+
+def _keras_step(
+    network: Network, weights: Tensor, slope: Tensor, state: Tensor
+) -> tuple[Tensor, Tensor]:
+    optimizer, layout = network.optimizer, network.layout
+    assert optimizer is not None
+    starts = np.cumsum([0, *layout.sizes[:-1]])
+    moving = [
+        at
+        for at, start in enumerate(starts)
+        if network.trainable is None or network.trainable[start]
+    ]
+    arrays, slopes = runtime.unflatten(weights, layout), runtime.unflatten(slope, layout)
+    slots = Layout.of([variable.numpy() for variable in optimizer.variables])
+    moved, variables = optimizer.stateless_apply(
+        runtime.unflatten(state, slots),
+        [slopes[at] for at in moving],
+        [arrays[at] for at in moving],
+    )
+    for at, array in zip(moving, moved, strict=True):
+        arrays[at] = array
+    return runtime.flatten(arrays)[None], runtime.flatten(variables)[None]

@@ -1,0 +1,127 @@
+"""The few things that `keras.ops` leaves to the backend. Import Keras from here.
+
+TensorFlow is the product's backend. JAX runs the same models where TensorFlow is missing.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache
+from itertools import accumulate
+from typing import Any
+from unittest.mock import patch
+
+from fedinspect.arrays import Layout
+
+Tensor = Any
+Signature = Sequence[tuple[tuple[int | None, ...], str]]
+
+
+@contextmanager
+def _native_logs_hidden() -> Iterator[None]:
+    """TensorFlow writes to the process's stderr before it reads its own log level."""
+    sys.stderr.flush()
+    saved = os.dup(2)
+    with open(os.devnull, "wb") as sink:
+        os.dup2(sink.fileno(), 2)
+    try:
+        yield
+    finally:
+        os.dup2(saved, 2)
+        os.close(saved)
+
+
+# Each is read once, as the framework starts, and the caller's environment is then put back.
+_AT_START = {
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_FORCE_GPU_ALLOW_GROWTH": "true",
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    # Whole clients side by side use cores better than threads inside each small operation do,
+    # and results then don't depend on the number of cores.
+    "TF_NUM_INTRAOP_THREADS": "1",
+}
+
+with _native_logs_hidden(), patch.dict(os.environ, _AT_START | dict(os.environ)):
+    import keras
+    from keras import ops
+
+    ON_JAX = keras.backend.backend() == "jax"
+    if ON_JAX:
+        import jax
+
+        HAS_GPU = jax.default_backend() == "gpu"
+    else:
+        import tensorflow as tf
+
+        HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
+    ops.matmul(ops.ones((1, 1)), ops.ones((1, 1)))  # which starts it
+
+# XLA compiles once for each shape: a gain on a GPU, a loss on a CPU.
+STATIC_SHAPES = ON_JAX or HAS_GPU
+
+_tracing = threading.Lock()
+
+__all__ = ["HAS_GPU", "STATIC_SHAPES", "Tensor", "keras", "ops"]
+
+
+def compiled(function: Callable[..., Any], signature: Signature, xla: bool) -> Callable[..., Any]:
+    """A pure function as a graph, which may then be called from several threads."""
+    if ON_JAX:
+        return jax.jit(function)
+    specs = [tf.TensorSpec(shape, dtype) for shape, dtype in signature]
+    traced = tf.function(function, specs, autograph=False, jit_compile=xla)
+    concrete = cache(traced.get_concrete_function)
+
+    def call(*arguments: Any) -> Any:
+        with _tracing:
+            graph = concrete()
+        pairs = zip(arguments, specs, strict=True)
+        return graph(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))
+
+    return call
+
+
+def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
+    """The gradient of a function's first output, and its second output."""
+    if ON_JAX:
+        slope, extra = jax.grad(function, has_aux=True)(at)
+        return slope, extra
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(at)
+        value, extra = function(at)
+    slope = tape.gradient(value, at, unconnected_gradients=tf.UnconnectedGradients.ZERO)
+    return tf.convert_to_tensor(slope), extra
+
+
+def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
+    """Cut the last axis into pieces; the final piece takes whatever is left."""
+    if ON_JAX:
+        return list(ops.split(flat, list(accumulate(sizes[:-1])), axis=-1))
+    return list(tf.split(flat, [*sizes[:-1], -1], axis=-1))
+
+
+def unflatten(flat: Tensor, layout: Layout) -> list[Tensor]:
+    """Flat weights as the layout's arrays, each in its own shape and dtype."""
+    pieces = zip(split(flat, layout.sizes), layout.shapes, layout.dtypes, strict=True)
+    return [ops.cast(ops.reshape(piece, shape), dtype.name) for piece, shape, dtype in pieces]
+
+
+def flatten(arrays: Sequence[Tensor]) -> Tensor:
+    return ops.concatenate([ops.reshape(ops.cast(one, "float32"), (-1,)) for one in arrays])
+
+
+def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:
+    """Dropout from few random bits a value, since drawing them is most of its cost."""
+    if ON_JAX:
+        key = jax.random.fold_in(jax.random.key(seed), stream)
+        keep = jax.random.bits(key, inputs.shape, "uint16") >= round(rate * 2**16)
+    else:
+        count = tf.size(inputs)
+        words = tf.random.stateless_uniform([count // 4 + 1], [seed, stream], None, None, "int32")
+        draws = tf.reshape(tf.bitcast(words, "int8"), [-1])
+        # The spare byte rounds the threshold up or down, so that the rate is right to 16 bits.
+        edge = (round(rate * 2**16) - 2**15 + 128 + tf.cast(draws[-1], "int32")) // 256
+        keep = tf.reshape(draws[:count], tf.shape(inputs)) >= tf.cast(tf.minimum(edge, 127), "int8")
+    return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - rate)))

@@ -1,0 +1,182 @@
+"""Local training: many steps, and many small clients or coalitions, in one compiled call."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from fedinspect.arrays import Array, Inputs, Rows, each_input, joined
+from fedinspect.models.batches import batches
+from fedinspect.models.keras import optimizers, runtime
+from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.runtime import Tensor, ops
+from fedinspect.models.model import Part, Recipe, Trained
+
+_VALUES_PER_CALL = 4_000_000
+_STATIC_STEPS_PER_CALL = 32
+
+
+def train(network: Network, weights: Array, rows: Rows, recipe: Recipe, seed: int) -> Trained:
+    return train_together(network, weights[None], [rows], recipe, [seed])[0]
+
+
+def train_together(
+    network: Network, starts: Array, clients: Sequence[Rows], recipe: Recipe, seeds: Sequence[int]
+) -> list[Trained]:
+    """Each client from one start, or one client from each start, as if one after the other."""
+    count = max(len(starts), len(clients))
+    if count > 1 and not network.stackable:
+        pairs = list(zip(clients, seeds, strict=True))
+        return [train(network, s, rows, recipe, seed) for s in starts for rows, seed in pairs]
+    x = joined([rows.x for rows in clients])
+    y = np.concatenate([rows.y for rows in clients]).astype(network.task.label_dtype)
+    # Weight decay and FedProx's pull move unused rows in a way that has no closed form together.
+    part = Part(x) if recipe.weight_decay > 0 and recipe.proximal_mu > 0 else network.reach(x)
+    lengths = network.lengths(x)
+    plan = _plan(network, clients, lengths, recipe, seeds)
+    step_seeds = (np.asarray(seeds) + 1_000_003 * np.arange(len(plan))[:, None]) % (2**31 - 1)
+
+    first = np.stack([part.take(weights) for weights in starts], dtype=np.float32)
+    start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])))
+    state = (start, *optimizers.first_state(network, recipe, start), np.zeros(count, np.float32))
+    pulled = recipe.weight_decay + recipe.proximal_mu > 0
+    run = _compiled_steps(network, recipe.optimizer, pulled, len(starts) > 1)
+    word_rate = recipe.embedding_learning_rate or recipe.learning_rate or 0.0
+    rates = np.full(start.shape[1], recipe.learning_rate or 0.0, np.float32)
+    rates[network.words_start :] = word_rate
+    constants = (start, ops.convert_to_tensor(rates))
+    settings = np.array([recipe.weight_decay, recipe.proximal_mu], np.float32)
+    for steps, size, width in _calls(network, plan, lengths, part.x):
+        slots = plan[steps, :, :size]
+        if network.static_shapes:
+            slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
+        # An empty slot repeats a row of its batch, with no weight in the loss.
+        index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
+        inputs = each_input(part.x if lengths is None else part.x[:, :width], index)
+        bounds = np.array([steps.start, steps.stop - steps.start], np.int32)
+        own_seeds = np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32)
+        present = (slots >= 0).astype(np.float32)
+        state = run(*state, *constants, bounds, settings, own_seeds, present, y[index], *inputs)
+
+    trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
+    losses = losses / (np.array([len(rows) for rows in clients]) * recipe.epochs)
+    unused_decay = (1 - word_rate * recipe.weight_decay) ** len(plan)
+    return [
+        Trained(part.put(one, starts[0], unused_decay), float(loss))
+        for one, loss in zip(trained, losses, strict=True)
+    ]
+
+
+def _plan(
+    network: Network,
+    clients: Sequence[Rows],
+    lengths: Array | None,
+    recipe: Recipe,
+    seeds: Sequence[int],
+) -> Array:
+    """Numbers of rows by (step, client, slot), or -1 for an empty slot."""
+    most = max(map(len, clients))
+    size = recipe.batch_size if network.static_shapes else min(recipe.batch_size, most)
+    plan = np.full((recipe.epochs * -(-most // size), len(clients), size), -1)
+    first = 0
+    for client, (rows, seed) in enumerate(zip(clients, seeds, strict=True)):
+        own = batches(len(rows), lengths, size, recipe.epochs, seed)
+        plan[: len(own), client] = np.where(own >= 0, own + first, -1)
+        first += len(rows)
+    return plan
+
+
+def _calls(
+    network: Network, plan: Array, lengths: Array | None, x: Inputs
+) -> Iterator[tuple[slice, int, int]]:
+    """Runs of steps whose batches have one shape: (steps, rows, tokens)."""
+    shapes = np.tile([plan.shape[2], 0 if lengths is None else x.shape[1]], (len(plan), 1))
+    most = _STATIC_STEPS_PER_CALL
+    if network.needs_exact_batches or not network.static_shapes:
+        shapes[:, 0] = (plan >= 0).sum(axis=2).max(axis=1)
+    if not network.static_shapes:
+        values = sum(math.prod(one.shape) for one in each_input(x[:1]))
+        most = max(1, _VALUES_PER_CALL // (plan[0].size * values))
+        if lengths is not None:
+            shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
+    changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1
+    for first, end in zip([0, *changes], [*changes, len(plan)], strict=True):
+        for start in range(first, end, most):
+            yield slice(start, min(start + most, end)), shapes[first, 0], shapes[first, 1]
+
+
+@lru_cache(maxsize=16)
+def _compiled_steps(
+    network: Network, optimizer: str, pulled: bool, shared_rows: bool
+) -> Callable[..., Any]:
+    def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
+        *first_state, start, rates, bounds, settings, seeds, present = arguments[:10]
+        y, *x = arguments[10:]
+        decay, mu = ops.unstack(settings)
+
+        def step(at: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+            weights, *moments, total = state
+            counts = ops.sum(present[at], axis=1)
+
+            def loss(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+                batch = [one[at] for one in x], y[at], present[at], seeds[at]
+                means, updated = _losses(network, weights, *batch, shared_rows)
+                return ops.sum(means) * network.loss_scale, (means, updated)
+
+            slope, (means, updated) = runtime.gradient(loss, weights)
+            if network.loss_scale != 1:  # as Keras does, a step that overflows is skipped
+                slope = ops.where(ops.all(ops.isfinite(slope)), slope / network.loss_scale, 0.0)
+            if pulled:
+                slope += mu * (weights - start)
+            count = ops.cast(bounds[0] + at + 1, "float32")
+            moved, *moments = optimizers.step(
+                network, optimizer, weights, slope, moments, count, rates, decay if pulled else None
+            )
+            if network.trainable is not None:
+                moved = ops.where(network.trainable, moved, updated)
+            if network.stackable and not shared_rows:  # a client with fewer batches has finished
+                moved = ops.where(counts[:, None] > 0, moved, weights)
+            pairs = zip((moved, *moments, total + means * counts), state, strict=True)
+            return at + 1, *(ops.reshape(new, ops.shape(old)) for new, old in pairs)
+
+        return tuple(ops.while_loop(lambda at, *_: at < bounds[1], step, (0, *first_state)))[1:]
+
+    stack = network.stack_shape
+    slots = (None, 1 if shared_rows else stack[0], None)
+    signature = [
+        *[(stack, "float32")] * 3,
+        (stack[:1], "float32"),
+        (stack, "float32"),
+        (stack[1:], "float32"),
+        ((2,), "int32"),
+        ((2,), "float32"),
+        (slots[:2], "int32"),
+        (slots, "float32"),
+        *network.signature(*slots),
+    ]
+    return runtime.compiled(steps, signature, network.static_shapes)
+
+
+def _losses(
+    network: Network,
+    stack: Tensor,
+    x: list[Tensor],
+    y: Tensor,
+    present: Tensor,
+    seeds: Tensor,
+    shared_rows: bool,
+) -> tuple[Tensor, Tensor]:
+    """Each weight vector's loss on its batch, and the stack with its statistics updated."""
+    first = [one[0] for one in x]
+    if not network.stackable:
+        flat = ops.reshape(stack, (-1,))
+        loss, updated = network.training_loss(flat, first, y[0], present[0], seeds[0])
+        return ops.reshape(loss, (1,)), ops.reshape(updated, (1, -1))
+    # Stackable networks have no dropout, statistics, regularisers or loss of their own.
+    if shared_rows:
+        outputs = ops.vectorized_map(lambda weights: network.apply(weights, first), stack)
+    else:
+        outputs = ops.vectorized_map(lambda own: network.apply(own[0], own[1:]), (stack, *x))
+    return network.mean_loss(outputs, y, present), stack

@@ -1,0 +1,114 @@
+"""The seam between a federation and a framework: a model, its local training, its evaluation."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from types import MappingProxyType
+from typing import Any, NamedTuple
+
+from fedinspect.arrays import Array, Inputs, Layout, Rows
+from fedinspect.models.tasks import Task
+
+OWN = "the model's own"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A round's local training. The optimiser starts afresh each time, as a client's does."""
+
+    epochs: int = 1
+    batch_size: int = 16
+    optimizer: str = "adam"
+    """"sgd", "adam", or `OWN` for the one that came with the model."""
+    learning_rate: float | None = 1e-3
+    """None leaves it to the model's own optimiser."""
+    embedding_learning_rate: float | None = None
+    """For BERT's word table; None means `learning_rate`."""
+    weight_decay: float = 0.0
+    proximal_mu: float = 0.0
+
+
+class Trained(NamedTuple):
+    """Weights after local training, with the mean loss on the way."""
+
+    weights: Array
+    loss: float
+
+
+class Exported(NamedTuple):
+    """A trained model in its framework's own form."""
+
+    model: Any
+    notes: list[str]
+
+
+class Part:
+    """The weights that some inputs can reach, and those inputs: here, all weights."""
+
+    def __init__(self, x: Inputs) -> None:
+        self.x = x
+
+    def take(self, weights: Array) -> Array:
+        return weights
+
+    def put(self, part: Array, rest: Array, scale: float = 1.0) -> Array:
+        """Full weights: `part` where the inputs reach, and `rest` times `scale` elsewhere."""
+        return part
+
+
+class Evaluator(ABC):
+    """A model on one fixed set of rows. It takes weights as `part.take` gives them."""
+
+    task: Task
+    labels: Array
+    part: Part
+    cost: float
+    """Roughly the multiplications in one model's pass over the rows."""
+
+    @abstractmethod
+    def outputs(self, stack: Array) -> Array:
+        """The task's normalised outputs by (weight vector, row, unit), in float64."""
+
+    @abstractmethod
+    def gradient(
+        self, weights: Array, power: float, unit_weights: Array, share: slice = slice(None)
+    ) -> Array:
+        """The gradient of the rows' mean of `p**power / power`, where `-log p` is a row's loss.
+
+        Power 0 gives minus the loss's gradient. Disjoint `share`s of the batches add up.
+        """
+
+    def predict(self, weights: Array) -> Array:
+        """Outputs by (row, unit), for one full weight vector."""
+        return self.outputs(self.part.take(weights)[None])[0]
+
+
+class Model(ABC):
+    """Named arrays, held as one flat vector, and their local training."""
+
+    task: Task
+    layout: Layout
+    initial: Array
+    stackable: bool = False
+    """Whether many copies are best trained in one call."""
+    frozen: Sequence[str] = ()
+    """The arrays that training never changes."""
+    statistics: Mapping[str, bool] = MappingProxyType({})
+    """The arrays that it changes without a gradient, and whether each is a variance."""
+    architecture: str = ""
+    """All that defines the model beside its weights, for telling whether it has changed."""
+    saver: Callable[[Any, Path], bool] | None = None
+    """Writes what `export` gave as a `.keras` file, and says whether it could."""
+
+    @abstractmethod
+    def train(
+        self, starts: Array, clients: Sequence[Rows], recipe: Recipe, seeds: Sequence[int]
+    ) -> list[Trained]:
+        """Each client's training from one start, or one client's from each row of `starts`."""
+
+    @abstractmethod
+    def evaluator(self, rows: Rows) -> Evaluator: ...
+
+    @abstractmethod
+    def export(self, weights: Array) -> Exported: ...

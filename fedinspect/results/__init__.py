@@ -1,0 +1,1 @@
+"""Results, sweeps and their folders, as stored."""

@@ -1,0 +1,462 @@
+"""Contribution scores around any Flower strategy, on a real server or in the simulator."""
+
+import logging
+import math
+import secrets
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
+from flwr.serverapp import Grid
+from flwr.serverapp.strategy import Result as FlowerResult
+from flwr.serverapp.strategy import Strategy
+
+from fedinspect.arrays import Array, Layout
+from fedinspect.contribution.objective import Objective
+from fedinspect.contribution.plan import Plan, default_budget, make_plan, score_round
+from fedinspect.contribution.round import Round
+from fedinspect.contribution.score import Setting
+from fedinspect.contribution.summary import summarise
+from fedinspect.errors import InputError
+from fedinspect.messages.names import ANSWER, DROPPED_OUT
+from fedinspect.messages.records import named, to_flat
+from fedinspect.messages.updates import update_of
+from fedinspect.report.result import Result
+from fedinspect.results.rounds import RoundRecord
+from fedinspect.results.run import NO_CLIENTS, RoundSummary
+from fedinspect.secagg.participant import projections_allowed
+from fedinspect.seeds import derive
+
+from .copies import stand_in
+from .legacy import LegacyAdapter
+from .participants import RoundParticipants
+from .replay import Replay
+from .replies import has_left, weight_of
+from .score_aware import ScoreAware
+from .screening import Screened, screen
+from .secure import TIMEOUT, SecureAggregation
+from .sum_only import averages, weighted_by
+from .wrapper import Aggregate, Wrapper, layers, name_of
+
+Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
+_log = logging.getLogger("flwr")
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """What only a simulator knows and can do."""
+
+    names: Mapping[int, str]
+    update_of: Callable[[int], Array] | None = None
+    found_by: Callable[[int], Mapping[str, float]] | None = None
+    own_rows: bool = False
+    """Whether its clients have objectives, and so are asked for their reports."""
+    can_retrain: bool = False
+
+
+class Scored(Wrapper):
+    """A strategy that scores the clients of another. It must be the outermost.
+
+    Under `SecureAggregation` it sees no update. Nodes then need `secure_mod`, and `ScoreMod` for
+    `worth` and the reported scores. A node that is silent, outdated or misconfigured is left out
+    of the round and named in the result.
+
+    Args:
+        strategy: any Flower strategy, within `SecureAggregation` or not.
+        objective: how good a model is, from `fedinspect.objective`. `peer` and `eee` need none.
+        scores: names, `Score`s or functions of a round. By default, those of the usual ones that
+            this server can have.
+        renormalise: weigh updates within each coalition.
+        budget: the most coalitions to evaluate in a round.
+        seed: for the scores' random choices. By default it is secret, so that no client can know
+            in which rounds it is measured.
+        timeout: the seconds to wait for the answers to a question. `start` sets it too.
+
+    Raises:
+        InputError: in the first round, for a score that this server can't have or an objective of
+            another model; later, if the model becomes NaN.
+
+    Example:
+        >>> from flwr.serverapp.strategy import FedAvg
+        >>> strategy = Scored(SecureAggregation(FedAvg()), scores=["peer"])
+
+        After `strategy.start(grid, arrays)`, `strategy.result()` gives the `Result`.
+    """
+
+    def __init__(
+        self,
+        strategy: Strategy,
+        objective: Objective | None = None,
+        *,
+        scores: Sequence[Any] | None = None,
+        renormalise: bool = False,
+        budget: int | None = None,
+        seed: int | None = None,
+        timeout: float | None = TIMEOUT,
+        oracle: Oracle | None = None,
+    ) -> None:
+        if not isinstance(strategy, Strategy):
+            raise InputError("Scored takes a Flower strategy. Put a legacy one in a LegacyAdapter.")
+        if objective is not None and not isinstance(objective, Objective):
+            raise InputError(
+                "The objective must come from fedinspect.objective, or be an Objective."
+            )
+        super().__init__(strategy)
+        self.objective, self.wanted, self._renormalise = objective, scores, renormalise
+        self._budget, self._timeout, self._oracle = budget, timeout, oracle
+        self._given_seed, self._seed = seed, secrets.randbits(64) if seed is None else seed
+        chain = layers(strategy)
+        self.secure = next((one for one in chain if isinstance(one, SecureAggregation)), None)
+        self._aware = [one for one in chain if isinstance(one, ScoreAware)]
+        self.plan: Plan | None = None
+        self.history: list[RoundRecord] = []
+        """From round 0, the model that it started with."""
+        self.arrays = ArrayRecord()
+        self.names: dict[int, str] = dict(oracle.names) if oracle else {}
+        """By node, in the order of the clients' numbers in `history`."""
+        self.rows: dict[int, float] = {}
+
+    def start(
+        self,
+        grid: Grid,
+        initial_arrays: ArrayRecord,
+        num_rounds: int = 3,
+        timeout: float = TIMEOUT,
+        train_config: ConfigRecord | None = None,
+        evaluate_config: ConfigRecord | None = None,
+        evaluate_fn: Evaluate | None = None,
+    ) -> FlowerResult:
+        """Flower's own loop, whose `evaluate_fn` also reaches the result."""
+        self.wait_at_most(timeout)
+        self.begin(initial_arrays)
+        configs = train_config, evaluate_config
+        return super().start(
+            grid, initial_arrays, num_rounds, timeout, *configs, self.recording(evaluate_fn)
+        )
+
+    def result(self) -> Result:
+        """The scores and the rounds so far. `Result.save` writes them with their report."""
+        if self.plan is None:
+            raise InputError("This strategy has not trained yet, so it has no result.")
+        rows = np.array([self.rows.get(node, 0) for node in self.names], float)
+        record = summarise(
+            self.plan,
+            self.history,
+            list(self.names.values()),
+            rows,
+            self.objective,
+            strategy=name_of(self.strategy),
+            renormalise=self._renormalise,
+            in_order=self._oracle is not None,
+        )
+        federation = {"strategy": name_of(self.strategy), "secure": self.secure is not None}
+        record.config = {"seed": self._given_seed, "federation": federation}
+        return Result.of(record, arrays=named(self.arrays))
+
+    def wait_at_most(self, timeout: float | None) -> None:
+        """Wait no longer than that for any step, of secure aggregation too."""
+        self._timeout = min(self._timeout or math.inf, timeout or math.inf)
+        if self.secure is not None:
+            self.secure.timeout = min(self.secure.timeout or math.inf, self._timeout)
+
+    def recording(self, evaluate_fn: Evaluate | None) -> Evaluate | None:
+        """An `evaluate_fn`, by default a legacy strategy's, whose metrics are kept."""
+        adapters = [one.evaluate for one in layers(self) if isinstance(one, LegacyAdapter)]
+        if (evaluate := evaluate_fn or next(iter(adapters), None)) is None:
+            return None
+
+        def recorded(number: int, arrays: ArrayRecord) -> MetricRecord | None:
+            found = evaluate(number, arrays.copy())
+            if self.history:
+                self.history[-1].on_server = _numbers(found)
+            return found
+
+        return recorded
+
+    def begin(self, arrays: ArrayRecord) -> None:
+        """Evaluate the first model, as round 0."""
+        self.arrays = arrays.copy()
+        if self.objective is not None:
+            self.objective.bind(Layout.of(named(arrays)))
+        if not self.history:
+            self.history.append(RoundRecord(summary=self._summary(0)))
+
+    def prepare(self, clients: int, size: int) -> Plan:
+        """Settle the scores for rounds of so many clients, refusing what can't be had."""
+        simulated, objective = self._oracle is not None, self.objective
+        setting = Setting(
+            clients=clients,
+            size=size,
+            objective=objective,
+            sees_updates=simulated or self.secure is None,
+            own_rows=self._oracle is None or self._oracle.own_rows,
+            directions=size if self.secure is None else projections_allowed(size),
+            budget=self._budget or default_budget(objective, clients, size, averages(self._inner)),
+            can_retrain=self._oracle is not None and self._oracle.can_retrain,
+        )
+        self.plan = make_plan(self.wanted, [s for one in self._aware for s in one.uses], setting)
+        return self.plan
+
+    def configure_train(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        self._began, self._grid = time.perf_counter(), grid
+        self.begin(arrays)
+        self._factors = {
+            n: w for one in self._aware for n, w in one.node_weights(server_round).items()
+        }
+        if not all(0 <= factor < math.inf for factor in self._factors.values()):
+            raise InputError("A strategy's node_weights must be numbers from zero up.")
+        if self.secure is not None:
+            self.secure.factors = self._factors
+        chosen = super().configure_train(server_round, arrays, config, grid)
+        self.asked = {
+            node: one for one in chosen if self._factors.get(node := one.metadata.dst_node_id, 1)
+        }
+        if self.plan is None and self.asked:
+            self.prepare(len(self.asked), sum(math.prod(a.shape) for a in self.arrays.values()))
+        if self.secure is not None and self.plan is not None:
+            self.secure.sum.want(*self.plan.directions(server_round, self._seed))
+        return _grouped(self.asked.values(), server_round)
+
+    def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
+        replies, start = [self._named(reply) for reply in replies], self.arrays
+        replay = self._replay(server_round, replies)
+        arrays, metrics, screened = self._aggregate(server_round, replies)
+        if arrays is not None:
+            self._adopt(arrays, server_round)
+        nodes = sorted(screened.weights) if arrays is not None else []
+        weights = np.array([screened.weights[node] for node in nodes], float)
+        numbers = {node: at for at, node in enumerate(self.names)}
+        record = RoundRecord(
+            summary=self._summary(server_round),
+            clients=[numbers[node] for node in nodes],
+            shares=(weights / weights.sum()).tolist() if nodes else [],
+        )
+        record.summary.metrics = _numbers({**screened.partial_metrics, **(metrics or {})})
+        self._note_events(record.summary, screened.faults, nodes, arrays is not None)
+        record.seconds = time.perf_counter() - self._began
+        if nodes and self.plan and self.plan.scores:
+            self._score(record, start, nodes, screened, replay)
+        self.history.append(record)
+        return arrays, metrics
+
+    def configure_evaluate(
+        self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
+    ) -> Iterable[Message]:
+        chosen = list(super().configure_evaluate(server_round, arrays.copy(), config, grid))
+        self._evaluating = {one.metadata.dst_node_id: one for one in chosen}
+        return _grouped(chosen, server_round)
+
+    def aggregate_evaluate(
+        self, server_round: int, replies: Iterable[Message]
+    ) -> MetricRecord | None:
+        screened, record = screen(self._evaluating, replies, weighted_by(self)), self.history[-1]
+        self._note_silence(record.summary, screened.faults, "its evaluation")
+        if screened.weights and not any(screened.weights.values()):
+            record.notes.append(
+                "No client had rows to evaluate on, so their evaluation is missing."
+            )
+            return None
+        metrics = super().aggregate_evaluate(server_round, screened.replies)
+        record.evaluated = _numbers({**screened.partial_metrics, **(metrics or {})})
+        return metrics
+
+    @property
+    def _inner(self) -> Strategy:
+        """The strategy that makes the model."""
+        return self.strategy if self.secure is None else self.secure.strategy
+
+    def _named(self, reply: Message) -> Message:
+        """Take note of a node's name and size, and take our record out of its reply."""
+        node = reply.metadata.src_node_id
+        if reply.has_content():
+            name = str(reply.content.pop(ANSWER, {}).get("name", ""))  # type: ignore[call-overload]
+            if (
+                name
+                and self._oracle is None
+                and self.names.get(node, _nameless(node)) == _nameless(node)
+            ):
+                self.names[node] = f"{name} ({node})" if name in self.names.values() else name
+            if (weight := weight_of(reply, weighted_by(self))) > 0:
+                self.rows[node] = weight
+        return reply
+
+    def _aggregate(
+        self, number: int, replies: list[Message]
+    ) -> tuple[ArrayRecord | None, MetricRecord | None, Screened]:
+        for node in self.asked:
+            self.names.setdefault(node, _nameless(node))
+        if self.secure is None:
+            screened = screen(self.asked, replies, weighted_by(self), self.arrays, self._factors)
+            if not screened.weights:
+                return None, None, screened
+            return *super().aggregate_train(number, screened.replies), screened
+        arrays, metrics = super().aggregate_train(number, replies)
+        total = self.secure.sum
+        weights = {node: total.weights[node] for node in total.replies}
+        return arrays, metrics, Screened(weights=weights, faults=total.rejected)
+
+    def _replay(self, number: int, replies: list[Message]) -> Replay | None:
+        scores = self.plan.scores.values() if self.plan else []
+        if averages(self._inner) or not any(score.needs_updates for score in scores):
+            return None
+        twin = stand_in(self._inner)
+        return twin and Replay(twin, number, self.arrays, replies)
+
+    def _adopt(self, arrays: ArrayRecord, number: int) -> None:
+        new, name = named(arrays), name_of(self.strategy)
+        if new.keys() == self.arrays.keys():
+            new = {key: new[key] for key in self.arrays}
+        if [a.shape for a in new.values()] != [tuple(a.shape) for a in self.arrays.values()]:
+            raise InputError(f"{name} gave arrays that don't have the model's shapes.")
+        if not all(np.isfinite(array).all() for array in new.values()):
+            raise InputError(
+                f"Training diverged: {name} made NaN or infinite weights in round {number}. Lower "
+                "its learning rate, or the clients'."
+            )
+        self.arrays = ArrayRecord({key: arrays[key] for key in new})
+
+    def _summary(self, number: int) -> RoundSummary:
+        if self.objective is None:
+            return RoundSummary(round=number)
+        found = self.objective.evaluate(to_flat(self.arrays))
+        if not math.isfinite(found.value):
+            raise InputError(f"Training diverged in round {number}. Lower the learning rate.")
+        return RoundSummary(
+            round=number,
+            eval=found.value,
+            loss=found.metrics.get("loss"),
+            accuracy=found.metrics.get("accuracy"),
+            headline=found.metrics.get(self.objective.headline or ""),
+        )
+
+    def _note_events(
+        self, summary: RoundSummary, faults: Mapping[int, str], nodes: list[int], made: bool
+    ) -> None:
+        summary.participants, counted = len(nodes), set(nodes)
+        summary.dropouts = sum(map(has_left, faults.values()))
+        summary.faults = {
+            self.names[node]: reason
+            for node, reason in sorted(faults.items())
+            if reason != DROPPED_OUT and node not in counted
+        }
+        self._note_silence(summary, {n: faults[n] for n in counted & faults.keys()}, "unmasking")
+        for name, reason in summary.faults.items():
+            _log.warning("Round %s leaves out %s: %s", summary.round, name, reason)
+        if not self.asked:
+            summary.failure = NO_CLIENTS
+        elif not made:
+            failure = self.secure and self.secure.failure
+            summary.failure = failure or f"{name_of(self.strategy)} made no new model"
+
+    def _note_silence(self, summary: RoundSummary, faults: Mapping[int, str], step: str) -> None:
+        """Faults after a node's update has counted, or apart from training."""
+        for node, reason in sorted(faults.items()):
+            name = self.names.get(node, _nameless(node))
+            if reason != DROPPED_OUT and name not in summary.faults:
+                summary.later_faults.setdefault(name, f"in {step}, {reason}")
+
+    def _score(
+        self,
+        record: RoundRecord,
+        start: ArrayRecord,
+        nodes: list[int],
+        screened: Screened,
+        replay: Replay | None,
+    ) -> None:
+        assert self.plan is not None
+        number, shares, oracle = record.summary.round, np.array(record.shares), self._oracle
+        seen = partial(_update_from, start, screened.models) if self.secure is None else None
+        participants = RoundParticipants(
+            grid=self._grid,
+            number=number,
+            message_type=next(iter(self.asked.values())).metadata.message_type,
+            timeout=self._timeout,
+            nodes=nodes,
+            shares=shares,
+            before=start,
+            after=self.arrays,
+            renormalise=self._renormalise,
+            secure=self.secure,
+            update_of=seen or (oracle.update_of if oracle else None),
+            found_by=(oracle and oracle.found_by) or (lambda node: {}),
+            asks=oracle is not None and oracle.own_rows,
+            replay=replay,
+        )
+        allowed, refusal = math.inf, ""
+        if self.secure is None:
+            changes = map(participants.change, range(len(nodes)))
+            mean: Any = sum(share * one for share, one in zip(record.shares, changes, strict=True))
+        else:
+            mean, granted = self.secure.mean_update, self.secure.sum.granted
+            allowed = min(granted.values())
+            refusing = sorted(self.names[node] for node in granted if granted[node] == allowed)
+            refusal = f"missing in rounds in which {', '.join(refusing[:8])} did not allow it"
+        ends = [self.history[-1].summary.eval, record.summary.eval]
+        before, after = np.array(ends, float).tolist()
+        round = Round(
+            number=number,
+            seed=derive(self._seed, "scores", number),
+            shares=shares,
+            start=to_flat(start),
+            end=to_flat(self.arrays),
+            mean_change=mean,
+            before=before,
+            after=after,
+            budget=self.plan.budget,
+            renormalise=self._renormalise,
+            participants=participants,
+            wanted_reports=self.plan.reports,
+            objective_or_none=self.objective,
+        )
+        record.scores = score_round(
+            self.plan, round, self._seed, participants.project, allowed, refusal
+        )
+        record.coalition_model = round.coalition_model
+        record.summary.disputes = [(self.names[a], self.names[b]) for a, b in participants.disputes]
+        late = {n: why for n, why in screened.faults.items() if n in nodes}
+        self._note_silence(record.summary, late | participants.faults, "its scores")
+        left = sum(map(has_left, (screened.faults | participants.faults).values()))
+        record.summary.dropouts = left
+        known = {
+            name: {n: v for n, v in zip(nodes, score.values, strict=True) if v is not None}
+            for name, score in record.scores.items()
+        }
+        for strategy in self._aware:
+            strategy.observe_scores(number, known, dict(zip(nodes, record.shares, strict=True)))
+
+
+def _update_from(start: ArrayRecord, models: Mapping[int, ArrayRecord], node: int) -> Array:
+    return update_of(start, models[node])
+
+
+def _nameless(node: int) -> str:
+    return f"node {node}"
+
+
+def _grouped(messages: Iterable[Message], number: int) -> list[Message]:
+    """The messages, marked with their round."""
+    messages = list(messages)
+    for message in messages:
+        message.metadata.group_id = str(number)
+    return messages
+
+
+def _numbers(metrics: Mapping[str, Any] | None) -> dict[str, float]:
+    """The metrics that are finite numbers. A list's are numbered, as in "recall.0"."""
+    found = {}
+    for key, value in (metrics or {}).items():
+        items = (
+            {f"{key}.{at}": one for at, one in enumerate(value)}
+            if isinstance(value, list)
+            else {key: value}
+        )
+        found |= {
+            k: float(v) for k, v in items.items() if isinstance(v, int | float) and math.isfinite(v)
+        }
+    return found
