@@ -116,6 +116,8 @@ class Scored(Wrapper):
         self.history: list[RoundRecord] = []
         """From round 0, the model that it started with."""
         self.arrays = ArrayRecord()
+        self.previous = ArrayRecord()
+        """The model that the last round began with, if a score needs it."""
         self.names: dict[int, str] = dict(oracle.names) if oracle else {}
         """By node, in the order of the clients' numbers in `history`."""
         self.rows: dict[int, float] = {}
@@ -242,6 +244,8 @@ class Scored(Wrapper):
         record.seconds = time.perf_counter() - self._began
         if nodes and self.plan and self.plan.scores:
             self._score(record, start, nodes, screened, replay)
+        if self.plan and any(score.needs_last_step for score in self.plan.scores.values()):
+            self.previous = start
         self.history.append(record)
         return arrays, metrics
 
@@ -399,12 +403,14 @@ class Scored(Wrapper):
             refusal = f"missing in rounds in which {', '.join(refusing[:8])} did not allow it"
         ends = [self.history[-1].summary.eval, record.summary.eval]
         before, after = np.array(ends, float).tolist()
+        first = to_flat(start)
         round = Round(
             number=number,
             seed=derive(self._seed, "scores", number),
             shares=shares,
-            start=to_flat(start),
+            start=first,
             end=to_flat(self.arrays),
+            previous=to_flat(self.previous) if self.previous else first,
             mean_change=mean,
             before=before,
             after=after,

@@ -73,6 +73,7 @@ class Round:
         seed: for a score's random choices in this round.
         shares: each participant's share of the round's examples.
         start, end: the models `M0` and `M`, as flat vectors.
+        previous: the `start` of the round before, for a score with `needs_last_step`.
         before, after: their values by the objective, or NaN without one.
         budget: the most coalitions that a score should evaluate.
         game: coalitions' values, from a boolean matrix with a coalition to a row.
@@ -92,6 +93,7 @@ class Round:
     shares: Array
     start: Array
     end: Array
+    previous: Array
     mean_change: Array
     before: float
     after: float

@@ -70,12 +70,10 @@ class RowsObjective(Objective):
         self.cost = evaluator.cost + _COST_OF_A_PREDICTION * len(rows) * task.units
         self._utility = _Utility(evaluator, self.metric)
 
-    def subset(self, rows: Array) -> "RowsObjective":
-        """The same on some of the rows."""
+    def on(self, rows: Rows) -> "RowsObjective":
+        """The same model's loss on other rows."""
         assert self.layout is not None
-        return RowsObjective(
-            self._evaluator_of, self.layout, self.data[rows], self.metric, self.headline, self._pool
-        )
+        return RowsObjective(self._evaluator_of, self.layout, rows, pool=self._pool)
 
     def values(self, weights: Array) -> Array:
         return self.part_values(np.stack([self.part.take(one) for one in weights]))

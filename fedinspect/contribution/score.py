@@ -81,6 +81,8 @@ class Score:
     needs_objective: bool = True
     needs_updates: bool = True
     """Whether it reads `Round.game` or `Round.updates`, or asks for reports."""
+    needs_last_step: bool = False
+    """Whether it reads `Round.previous`, which a checkpoint must then hold."""
     is_reference: bool = False
     """Whether the other scores of each round's step are compared with it."""
 

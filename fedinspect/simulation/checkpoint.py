@@ -78,6 +78,7 @@ class Checkpoints:
             "identity": self._fingerprint.identity,
             "code": self._fingerprint.code,
             "model": pack(federation.scored.arrays, arrays),
+            "previous": pack(federation.scored.previous, arrays),
             "strategy": pack_strategy(federation.strategy, arrays, lost),
             "clients": pack(federation.grid.states, arrays),
             "configs": pack([federation.train_config, federation.evaluate_config], arrays),
@@ -98,6 +99,7 @@ class Checkpoints:
         scored.history = self._history(header)
         federation.keep_scores_of(scored.history)
         self._rounds_saved = len(scored.history) * (header["format"] > 1)
+        scored.previous = unpack(header.get("previous", header["model"]), arrays)
         scored.arrays, scored.rows = unpack(header["model"], arrays), dict(header.get("rows", []))
         federation.grid.states = unpack(header.get("clients"), arrays) or {}
         federation.notes = header.get("notes", [])
