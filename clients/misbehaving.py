@@ -53,7 +53,7 @@ class DropoutMod:
         if random.random() >= self._probability:
             return False
         stage = stage or (Stage.UPLOAD if self._as_if_secure else Stage.PROJECT)
-        return _STAGES.index(stage) >= random.integers(len(_STAGES))
+        return _STAGES.index(stage) >= int(random.integers(len(_STAGES)))
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         step: Any = message.content.get(SECURE, {})

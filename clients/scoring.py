@@ -134,9 +134,9 @@ class ScoreMod:
             try:
                 objective = self._objective(rows, context)
                 update = vault.read(context.state, UPDATE)[: len(before)]
-                ends = [objective.part.take(weights) for weights in (before, after, update)]
-                how = query["share"], query["renormalise"]
-                models = [report_model(name.partition(".")[2], *ends, *how) for name in wanted]
+                start, end, change = map(objective.part.take, (before, after, update))
+                given = start, end, change, query["share"], query["renormalise"]
+                models = [report_model(name.partition(".")[2], *given) for name in wanted]
                 values = objective.part_values(np.stack(models)).tolist()
                 report.update(
                     {n: v for n, v in zip(wanted, values, strict=True) if math.isfinite(v)}

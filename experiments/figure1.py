@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 import fedinspect
-from fedinspect.contribution.comparison import rank_correlation
+from fedinspect.contribution.totals import rank_correlation
 
 sweep = fedinspect.sweep(Path(__file__).with_name("figure1.toml"))
 readings: dict[str, dict[str, list[np.ndarray]]] = {}

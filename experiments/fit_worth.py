@@ -7,7 +7,7 @@ import numpy as np
 from harness import arguments
 from retraining import ROUNDS, exact, run
 from scipy.optimize import least_squares
-from splits import EIGHT, TWO_CLASSES, federation
+from splits import EIGHT, SLOW, TWO_CLASSES, federation
 
 from fedinspect.contribution import worth
 from fedinspect.contribution.totals import shares_of
@@ -57,7 +57,7 @@ def fit(cases):
 
 
 if __name__ == "__main__":
-    given = arguments(__doc__, dict.fromkeys([*EIGHT, *TWO_CLASSES]), seeds=3)
+    given = arguments(__doc__, dict.fromkeys([*EIGHT, *TWO_CLASSES, *SLOW]), seeds=3)
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     found = fit([one for n in given.cases for seed in seeds for one in games(n, seed, given)])
     print(f"GUESSING = {found[0]:.2f}\nCURVE = {found[1:].reshape(2, -1).round(2).tolist()}")

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 from harness import Measures, arguments, over_seeds
-from splits import EIGHT, FASHION, TWO_CLASSES, Federation, cnn, federation
+from splits import EIGHT, FASHION, SLOW, TWO_CLASSES, Federation, cnn, federation
 
 import fedinspect
 from fedinspect.contribution.totals import misallocation
@@ -127,7 +127,7 @@ def bert(seed: int, given: Namespace) -> Measures:
     }
 
 
-SPLITS = {name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *FASHION)}
+SPLITS = {name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *SLOW, *FASHION)}
 CASES = SPLITS | {
     "tripled": partial(cheating, "scale"),
     "replayed": partial(cheating, "replay"),
@@ -144,9 +144,13 @@ def main() -> None:
         runs = pd.concat(tables, names=["split", "seed"])
         counted = runs.loc[:, "harmed":"cover"]
         shares = 100 * runs.drop(columns=counted.columns)
-        print(f"\nMisallocation, %\n{shares.groupby('split', sort=False).mean().round(1).to_string()}")
+        print(
+            f"\nMisallocation, %\n{shares.groupby('split', sort=False).mean().round(1).to_string()}"
+        )
         print(shares.groupby("seed").mean().agg(["mean", "std"]).round(1).to_string())
-        print(f"\nClients\n{counted.groupby('split', sort=False).sum().to_string()}\n{counted.sum()}")
+        print(
+            f"\nClients\n{counted.groupby('split', sort=False).sum().to_string()}\n{counted.sum()}"
+        )
 
 
 if __name__ == "__main__":

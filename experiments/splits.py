@@ -7,12 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.preprocessing import scale
 
 from fedinspect.data.partitions import dirichlet
 
 CLIENTS = 6
 EIGHT = ["half", "one", "dirichlet-0.1", "dirichlet-0.5", "shifted", "noise", "sizes", "heart"]
 TWO_CLASSES = ["cancer:dirichlet-0.5", "cancer:noise", "parity:dirichlet-0.5", "parity:shifted"]
+# Pixels from 0 to 1, on which the same rate learns far more slowly than on standardised ones.
+SLOW = [f"slow:{split}" for split in EIGHT[:-1]]
 FASHION = ["fashion:dirichlet-0.1", "fashion:dirichlet-0.5"]
 _FASHION_ROWS = 5000
 
@@ -58,7 +61,7 @@ def owners_of(split: str, labels: np.ndarray, random: np.random.Generator) -> np
 def table(data: str, random: np.random.Generator, given: Namespace) -> Pair:
     if data == "cancer":
         x, y = load_breast_cancer(return_X_y=True)
-        return np.float32((x - x.mean(axis=0)) / x.std(axis=0)), y
+        return np.float32(scale(x)), y
     if data == "fashion":
         images, labels = (
             np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=offset)
@@ -70,7 +73,8 @@ def table(data: str, random: np.random.Generator, given: Namespace) -> Pair:
         rows = random.permutation(len(labels))[:_FASHION_ROWS]
         return np.float32(images.reshape(-1, 28, 28, 1)[rows] / 255), labels[rows].astype(int)
     x, y = load_digits(return_X_y=True)
-    return np.float32(x / 16), y % 2 if data == "parity" else y
+    x = x / 16 if data == "slow" else scale(x)
+    return np.float32(x), y % 2 if data == "parity" else y
 
 
 def heart(given: Namespace) -> tuple[np.ndarray, ...]:

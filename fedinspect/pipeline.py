@@ -93,9 +93,9 @@ def run(
             raise InputError("`validation` goes with `data`.")
         split = split_table(table, config)
         federation = config.federation
-        with open_pool(federation.backend, federation.workers, federation.ray_address) as pool:
-            with quiet_and_steady():
-                return _simulate(config, split, pool, folder, Progress(progress))
+        opened = open_pool(federation.backend, federation.workers, federation.ray_address)
+        with opened as pool, quiet_and_steady():
+            return _simulate(config, split, pool, folder, Progress(progress))
 
 
 def check(config: Config, split: Split) -> None:
@@ -135,7 +135,7 @@ def _simulate(
         federation.play()
         if checkpoints:
             checkpoints.save(federation)
-    result = federation.result(checkpoints and checkpoints.retraining, progress)
+    result = federation.result(checkpoints.retraining if checkpoints else None, progress)
     add_data(result, config, split, learner, federation)
     weights = federation.weights
     del federation

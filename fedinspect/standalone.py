@@ -38,7 +38,7 @@ def score(
     rows: Sequence[int],
     validation: tuple[Any, Any],
     *,
-    scores: Sequence[Any] = tuple(s.name for s in (Shapley, IncludeOneIn, LeaveOneOut, Path)),
+    scores: Sequence[Any] = (Shapley.name, IncludeOneIn.name, LeaveOneOut.name, Path.name),
     eval: Any = "loss",
     renormalise: bool = False,
     budget: int | None = None,

@@ -1,4 +1,4 @@
-"""Copies of a user's strategy, so that a run never changes it and scoring repeats none of its code."""
+"""Copies of a user's strategy, so that a run never changes it and scoring repeats no effect."""
 
 import contextlib
 import copy

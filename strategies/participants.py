@@ -1,4 +1,4 @@
-"""What a server can learn of a round's participants: by asking, or from the updates that it sees."""
+"""What a server can learn of a round's participants: by asking, or from updates that it sees."""
 
 import math
 from collections.abc import Callable, Mapping, Sequence

@@ -37,7 +37,7 @@ class ScoreAware:
         """Called after each round with its known scores by name and node, and the nodes' shares."""
 
     def node_weights(self, server_round: int) -> Mapping[int, float]:
-        """What multiplies each node's number of examples in this round: 1 if absent, 0 to drop it."""
+        """What multiplies each node's weight in this round: 1 if absent, 0 to drop it."""
         return {}
 
 

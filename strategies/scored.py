@@ -455,7 +455,7 @@ def _grouped(messages: Iterable[Message], number: int) -> list[Message]:
 
 def _numbers(metrics: Mapping[str, Any] | None) -> dict[str, float]:
     """The metrics that are finite numbers. A list's are numbered, as in "recall.0"."""
-    found = {}
+    found: dict[str, float] = {}
     for key, value in (metrics or {}).items():
         items = (
             {f"{key}.{at}": one for at, one in enumerate(value)}

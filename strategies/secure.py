@@ -3,6 +3,7 @@
 import logging
 import math
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
@@ -122,9 +123,10 @@ class SecureAggregation(Wrapper):
 
     def _records(self, mean: Array) -> dict[str, ArrayRecord]:
         """The mean as the records that the clients replied with, of which the model is first."""
-        records, at = {}, 0
+        records: dict[str, ArrayRecord] = {}
+        at = 0
         for key, layout in self.sum.layouts.items():
-            starts = [0] * len(layout.names) if records else views(self._start)
+            starts: list[Any] = [0] * len(layout.names) if records else views(self._start)
             records[key] = record = ArrayRecord()
             changes = layout.split(mean[at : at + layout.size])
             for name, dtype, old, change in zip(

@@ -62,7 +62,7 @@ class SecureSum:
         self.rejected: dict[int, str] = {}
 
     def want(self, directions: int, by_class: int = 0) -> None:
-        """Announce in the first step the most directions for `project`, and how many need consent."""
+        """Announce the most directions for `project`, and how many of them need consent."""
         self._first_step.update({"directions": directions - by_class, "by-class": by_class})
         self._keeps_uploads = directions > 0
 

@@ -9,8 +9,9 @@ import pytest
 from tiny import command, reviews, run
 
 import fedinspect
-from fedinspect import InputError, cli, run_folder
+from fedinspect import InputError, cli
 from fedinspect.config.loading import load_config, parse_overrides
+from fedinspect.results.folder import claimed
 
 CONFIG = '[data]\nsource = "breast-cancer"\n\n[federation]\nclients = 3\n\n[contribution]\n'
 
@@ -34,7 +35,7 @@ def test_a_run_prints_its_summary_and_no_noise_and_writes_its_files(tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
     assert "3 clients trained for 2 rounds" in done.stdout
     stored = json.loads((tmp_path / "runs/three/result.json").read_text())
-    assert stored["format"] == 1
+    assert stored["format"] == 2
     assert stored["config"]["training"]["learning_rate"] == 0.1
     assert [client["rows"] for client in stored["clients"]] == [152, 152, 151]
     assert stored["rounds"][0]["loss"] == pytest.approx(0.6931, abs=1e-4)
@@ -102,7 +103,7 @@ def test_a_folder_that_holds_a_run_is_never_overwritten(main, tmp_path):
     assert "already holds a run" in error
     assert fedinspect.load(tmp_path / "out") == result
     with (
-        run_folder.claimed(tmp_path / "busy", False),
+        claimed(tmp_path / "busy", False),
         pytest.raises(InputError, match="Another run"),
     ):
         run(out=tmp_path / "busy")
@@ -159,7 +160,7 @@ def test_a_sweep_gives_a_tidy_table_and_resumes(main, tmp_path):
     summary = fedinspect.load_sweep(tmp_path / "out").summary()
     row = summary.query("setting == 'strategy=fedadam' and measure == 'loss'").iloc[0]
     assert row.high == pytest.approx(losses.mean() + 4.3027 * losses.sem(), rel=1e-4)
-    for name in ("sweep.json", "sweep.csv", "checkpoint/run-4.json"):
+    for name in ("sweep.json", "sweep.csv", "checkpoint/run-4.json.gz"):
         (tmp_path / "out" / name).unlink()
     assert main("run", "a.toml", "--out", "out", "--resume")[0] == 0
     assert pd.read_csv(tmp_path / "out/sweep.csv").equals(table)

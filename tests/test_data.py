@@ -11,8 +11,8 @@ import fedinspect
 from fedinspect import InputError
 from fedinspect.config.loading import load_config
 from fedinspect.data import corruption, partitions
-from fedinspect.data.generated import generate_reviews
 from fedinspect.data.encoding import encode_columns, fit_columns
+from fedinspect.data.generated import generate_reviews
 from fedinspect.data.objects import table_from_object
 from fedinspect.data.split import split_table
 

@@ -2,7 +2,6 @@
 
 import errno
 import gc
-import shutil
 import tracemalloc
 
 import keras
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import toy_app
-from tiny import TESTS, run, timeless, weights_of
+from tiny import run, timeless, weights_of
 
 import fedinspect
 from fedinspect import InputError
@@ -126,32 +125,22 @@ def test_a_full_disk_or_ctrl_c_leaves_a_folder_that_resumes(tmp_path, monkeypatc
 def test_resuming_refuses_by_name(tmp_path):
     frame = pd.DataFrame({"x": np.arange(40.0), "label": np.arange(40) % 2})
     fedinspect.run(data=frame, out=tmp_path / "a")
-    with pytest.raises(InputError, match=r"federation\.rounds has changed from 4 to 5"):
-        fedinspect.run({"federation": {"rounds": 5}}, data=frame, out=tmp_path / "a", resume=True)
+    with pytest.raises(InputError, match=r"training\.epochs has changed from 1 to 5"):
+        fedinspect.run({"training": {"epochs": 5}}, data=frame, out=tmp_path / "a", resume=True)
     with pytest.raises(InputError, match="the data has changed"):
         fedinspect.run(data=frame.replace(7.0, 8.0), out=tmp_path / "a", resume=True)
     (tmp_path / "a/checkpoint/state.npz").write_text("damaged")
     with pytest.raises(InputError, match="damaged"):
         fedinspect.run(data=frame, out=tmp_path / "a", resume=True)
     fedinspect.run(data=frame, strategy=toy_app.Unsavable, out=tmp_path / "b")
-    with pytest.raises(InputError, match=r"Unsavable\.lock holds a lock"):
-        fedinspect.run(data=frame, strategy=toy_app.Unsavable, out=tmp_path / "b", resume=True)
+    more = {"federation": {"rounds": 5}}
+    again = fedinspect.run(
+        more, data=frame, strategy=toy_app.Unsavable, out=tmp_path / "b", resume=True
+    )
+    assert "Unsavable.lock" in again.notes[-1]
 
 
 def test_a_checkpoint_holds_no_secret_and_no_update(tmp_path):
     run([], out=tmp_path)
     with np.load(tmp_path / "checkpoint/state.npz") as stored:
-        assert len(stored.files) == 3  # the header and the model's two arrays
-
-
-def test_a_stopped_run_in_format_1_resumes_and_opens(tmp_path):
-    shutil.unpack_archive(TESTS / "data/format-1.zip", tmp_path)
-    finished = fedinspect.load(tmp_path / "finished")
-    resumed = fedinspect.run(tmp_path / "config.toml", out=tmp_path / "stopped", resume=True)
-    assert weights_of(resumed) == pytest.approx(weights_of(finished), abs=1e-5)
-    assert resumed.contribution["path"].values == pytest.approx(
-        finished.contribution["path"].values, abs=1e-5
-    )
-    inspected = fedinspect.load(tmp_path / "inspected")
-    assert len(inspected.to_frame("origins")) == 20
-    assert inspected.model(inspected.model.encode(["a superb film"])).shape == (1, 2)
+        assert len(stored.files) == 5  # the header, and two arrays of each of the last two models

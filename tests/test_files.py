@@ -14,7 +14,8 @@ from hypothesis import strategies as st
 
 from fedinspect import InputError
 from fedinspect.config import DataConfig
-from fedinspect.data import files, imdb
+from fedinspect.data.builtin import imdb
+from fedinspect.data.files import delimited
 from fedinspect.data.objects import table_from_object
 from fedinspect.data.sources import load_table
 
@@ -133,7 +134,7 @@ def test_what_is_left_out_is_counted(tmp_path):
         (NUMBERS.replace("1.5", "1,5"), "line 2 has 6 cells"),
         (NUMBERS + "Total: 3\n", "line 5 has 1 cells"),
         (NUMBERS.replace("61", "61 years"), "line 2, column 'age': '61 years' is not a number"),
-        (NUMBERS.replace("1.5", "5%").replace("-0.25", "7%"), "'5%' is not a number"),
+        (NUMBERS.replace("1.5", "5%").replace("-0.25", "$7"), "column 'dose'"),
         (NUMBERS.replace("1.5", '"1,500"').replace("-0.25", "2"), "decimals or thousands"),
         (NUMBERS.replace("pill", '"pill'), "line 2: a quote"),
         (NUMBERS.replace("NA,45", ",45"), "line 4, column 'site': the cell is empty"),
@@ -152,8 +153,8 @@ def test_a_named_encoding_is_used(tmp_path):
 
 
 def test_ids_and_measurements_are_not_taken_for_classes_or_categories(tmp_path):
-    with pytest.raises(InputError, match="not measurements"):
-        load(tmp_path, "x,label\n" + "".join(f"1,{at}.5\n" for at in range(40)))
+    measured = load(tmp_path, "x,label\n" + "".join(f"1,{at}.5\n" for at in range(40)))
+    assert measured.task == "regression"
     with pytest.raises(InputError, match=r"column 'id'.*data\.ignore"):
         load(tmp_path, "id,label\n" + "".join(f"row{at},{at % 2}\n" for at in range(40)))
 
@@ -161,7 +162,7 @@ def test_ids_and_measurements_are_not_taken_for_classes_or_categories(tmp_path):
 def test_limits_are_enforced(tmp_path, monkeypatch):
     with pytest.raises(InputError, match="longer than the limit"):
         load(tmp_path, f"text,label\n{'a' * 1_000_001},1\n", text="text")
-    monkeypatch.setattr(files, "MOST_ROWS", 2)
+    monkeypatch.setattr(delimited, "MOST_ROWS", 2)
     with pytest.raises(InputError, match="limit of 2 rows"):
         load(tmp_path, NUMBERS)
 

@@ -10,8 +10,8 @@ from scipy.stats import spearmanr
 
 from fedinspect import InputError
 from fedinspect.contribution import Game, reports, shapley_values
-from fedinspect.contribution.comparison import judge, rank_correlation
-from fedinspect.contribution.path import path_direction
+from fedinspect.contribution.path import Path
+from fedinspect.contribution.totals import rank_correlation
 
 
 def curved_game(players, seed):
@@ -101,18 +101,29 @@ def test_reported_scores_by_hand():
         own_alone=[4, 4, 4],
         own_without=[1, 2, 5],
     )
-    assert reports.i1i(round).values == pytest.approx([1, 2, 0])
-    assert reports.l1o(round).values == pytest.approx([1, 3, -1])
-    assert reports.eee(round).values == pytest.approx([5, 4, 3])
-    assert reports.fp(round).values == pytest.approx([1, 2.5, -0.5])
-    assert reports.ee(round).values == pytest.approx(np.array([11, 9, 6]) / 8)
+    assert reports.IncludeOneIn().values(round, None).values == pytest.approx([1, 2, 0])
+    assert reports.LeaveOneOut().values(round, None).values == pytest.approx([1, 3, -1])
+    assert reports.EvaluateEveryoneElse().values(round, None).values == pytest.approx([5, 4, 3])
+    assert reports.FairPrivate().values(round, None).values == pytest.approx([1, 2.5, -0.5])
+    assert reports.EverybodyElse().values(round, None).values == pytest.approx(
+        np.array([11, 9, 6]) / 8
+    )
 
 
 @pytest.mark.parametrize("alone", [[2, 0, 1], [0, 0, 0]], ids=["near zero", "against the gain"])
 def test_fp_is_undefined_rather_than_made_up(alone):
     assert np.isnan(
-        reports.fp(reporting(shared_alone=alone, shared_without=[4, 4, 4])).values
+        reports.FairPrivate()
+        .values(reporting(shared_alone=alone, shared_without=[4, 4, 4]), None)
+        .values
     ).all()
+
+
+def path_direction(gradients, start, end, gain):
+    score, objective = Path(), SimpleNamespace(gradients=gradients)
+    round = SimpleNamespace(mean_step=(end, gain), start=start, before=0.0, objective=objective)
+    (gradient,) = score.directions(round)
+    return SimpleNamespace(gradient=gradient, passes=score._passes)
 
 
 def test_path_is_shapley_in_a_quadratic_game():
@@ -139,14 +150,6 @@ def test_rank_correlation_is_spearmans_and_undefined_for_a_constant():
     a, b = np.array([1.0, 5, 2, 2, 9]), np.array([3.0, 4, 1, 0, 2])
     assert rank_correlation(a, b) == pytest.approx(spearmanr(a, b).statistic)
     assert rank_correlation(a, np.ones(5)) is None
-
-
-def test_findings_allow_for_size_and_uncertainty():
-    values = np.array([1.0, 1.0, 0.001, 0.0, -0.5, -0.1, np.nan, 0.0])
-    margins = np.array([0, 0, 0, 0, 0, 0.3, 0, 0])
-    exposure = np.array([1, 1, 0.001, 1, 1, 1, 1, 0])
-    expected = ["helped"] * 3 + ["no effect", "harmed"] + ["unclear"] * 3
-    assert judge(values, margins, exposure) == expected
 
 
 def test_the_finest_rule_integrates_a_steep_polynomial_exactly():

@@ -10,7 +10,7 @@ from tiny import reviews, timeless
 
 import fedinspect
 from fedinspect import InputError
-from fedinspect.inspection import shadows
+from fedinspect.inspection.membership import shadows
 from fedinspect.models.bert.loading import load_bert
 from fedinspect.models.bert.network import BertNetwork
 
@@ -44,7 +44,7 @@ def result(target):
 def with_words(target, change):
     bert = load_bert(target)
     bert.words[:] = change(bert.words, load_bert(bert.base).words)
-    return BertNetwork(bert).to_keras(bert.weights)
+    return BertNetwork(bert).export(bert.weights).model
 
 
 def test_members_are_found_and_every_control_is_at_chance(result):

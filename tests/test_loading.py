@@ -48,7 +48,7 @@ def test_a_saved_model_starts_a_federation_and_is_a_base_to_inspect_against(save
 
 def test_a_keras_file_opens_whole_in_keras_and_here(tmp_path):
     bert = load_bert(save_tiny_bert(tmp_path / "hf", head=True))
-    model = BertNetwork(bert).to_keras(bert.weights)
+    model = BertNetwork(bert).export(bert.weights).model
     model.save(tmp_path / "model.keras")
     again, ids = keras.saving.load_model(tmp_path / "model.keras"), model.encode(["a superb film"])
     assert (again.predict(ids, verbose=0) == model.predict(ids, verbose=0)).all()

@@ -11,10 +11,11 @@ from scipy import sparse
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 
-from fedinspect.inspection import fairness, truth, verdicts
 from fedinspect.inspection.case import Case
+from fedinspect.inspection.membership import truth, verdicts
 from fedinspect.inspection.membership.layers import histogram, statistics
-from fedinspect.inspection.properties.bootstrap import Draws
+from fedinspect.inspection.properties import fairness
+from fedinspect.inspection.properties.bootstrap import Bootstrap
 from fedinspect.inspection.properties.similarity import Similarities
 from fedinspect.inspection.words import WordVectors
 from fedinspect.results.run import Estimate
@@ -146,7 +147,7 @@ def test_intervals_cover_the_members_value_though_many_calls_are_false():
     for _ in range(20):
         values = np.where(members, 0.8, 0.0) + random.normal(0, 0.1, 1000)
         found = random.random(1000) < np.where(members, 0.7, 0.05)
-        draws = Draws.of(lambda w, v=values: w @ v / w.sum(axis=1), found, 0.05, random)
+        draws = Bootstrap.of(lambda w, v=values: w @ v / w.sum(axis=1), found, 0.05, random)
         low, high = draws.estimate().interval
         assert draws.value < 0.65
         covered.append(low < 0.8 < high)

@@ -19,9 +19,11 @@ from fedinspect.models.bert.network import BertNetwork
 from fedinspect.models.keras import runtime
 from fedinspect.models.keras.adapter import KerasNetwork
 from fedinspect.models.keras.builtin import build_dense
-from fedinspect.models.keras.evaluation import Evaluator
+from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.models.keras.training import Recipe, train, train_together
+from fedinspect.models.tasks import Classification
 
+THREE = Classification(("a", "b", "c"))
 TEXTS = [
     "Kevin Costner's Caf\u00e9 was GREAT!",
     "dull",
@@ -138,7 +140,7 @@ def test_batches_and_rules_about_punctuation_change_no_token(bert, added, replac
 
 def test_first_token_sorted_batches_and_used_rows_give_the_plain_logits(bert, texts):
     plain = BertPass(bert.config, bert.arrays, texts.x).outputs()["logits"]
-    predicted = Evaluator(BertNetwork(bert), texts).predict(bert.weights)
+    predicted = KerasEvaluator(BertNetwork(bert), texts).predict(bert.weights)
     assert predicted == pytest.approx(log_softmax(plain, axis=1), abs=1e-6)
 
 
@@ -152,9 +154,11 @@ def test_the_gradient_is_the_plain_one(bert, texts):
         ), None
 
     plain, _ = runtime.gradient(objective, keras.ops.convert_to_tensor(bert.weights))
-    evaluator = Evaluator(network, texts)
+    evaluator = KerasEvaluator(network, texts)
     ours = evaluator.part.put(
-        evaluator.gradient(evaluator.part.take(bert.weights)), bert.weights, 0
+        evaluator.gradient(evaluator.part.take(bert.weights), 0.0, np.ones(2, np.float32)),
+        bert.weights,
+        0,
     )
     assert np.abs(ours - plain).max() < 1e-6
 
@@ -165,7 +169,7 @@ def test_training_only_the_used_rows_equals_keras_on_all(bert, texts, decay):
     recipe = Recipe(optimizer="sgd", learning_rate=0.05, weight_decay=decay)
     batches = epoch(len(texts), network.lengths(texts.x), 16, np.random.default_rng(3))
     optimizer = keras.optimizers.SGD(0.05, weight_decay=decay or None)
-    plain = keras_loop(network.to_keras(bert.weights), optimizer, texts, batches)
+    plain = keras_loop(network.export(bert.weights).model, optimizer, texts, batches)
     assert np.abs(train(network, bert.weights, texts, recipe, 3).weights - plain).max() < 1e-5
 
 
@@ -181,9 +185,9 @@ def test_adam_on_the_used_rows_equals_adam_on_all(bert, texts, monkeypatch):
 @pytest.mark.parametrize("name", ["sgd", "adam"])
 def test_clients_trained_together_equal_keras_one_by_one(name):
     clients = [table(rows, rows) for rows in (5, 33, 48)]
-    network = KerasNetwork(lambda: build_dense(4, 3, [8], 0), clients[0].x)
+    network = KerasNetwork(build_dense((4,), 3, [8], 0), clients[0].x, THREE)
     recipe = Recipe(epochs=2, optimizer=name, learning_rate=0.01)
-    together = train_together(network, network.initial, clients, recipe, [0, 1, 2])
+    together = train_together(network, network.initial[None], clients, recipe, [0, 1, 2])
     for seed, rows in enumerate(clients):
         random = np.random.default_rng(seed)
         batches = [batch for _ in range(2) for batch in epoch(len(rows), None, 16, random)]
@@ -192,14 +196,14 @@ def test_clients_trained_together_equal_keras_one_by_one(name):
             if name == "sgd"
             else keras.optimizers.Adam(0.01, epsilon=1e-10)
         )
-        plain = keras_loop(network.to_keras(network.initial), optimizer, rows, batches)
+        plain = keras_loop(network.export(network.initial).model, optimizer, rows, batches)
         assert together[seed].weights == pytest.approx(plain, abs=2e-5)
 
 
 def test_batch_norm_and_frozen_layers_train_as_in_keras():
     layers = [keras.layers.Dense(6, trainable=False), keras.layers.BatchNormalization()]
     model, rows = keras.Sequential([keras.Input((4,)), *layers, keras.layers.Dense(3)]), table(40)
-    network = KerasNetwork(lambda: model, rows.x)
+    network = KerasNetwork(model, rows.x, THREE)
     ours = train(network, network.initial, rows, Recipe(optimizer="sgd", learning_rate=0.1), 0)
     batches = epoch(40, None, 16, np.random.default_rng(0))
     assert ours.weights == pytest.approx(
@@ -215,12 +219,21 @@ def test_every_kind_of_output_is_read_as_probabilities(units, activation):
         keras.Sequential([keras.Input((4,)), keras.layers.Dense(units, activation)]),
         table(9).x,
     )
-    network = KerasNetwork(lambda: model, x)
+    network = KerasNetwork(model, x, Classification(("a", "b")))
     logits = x @ model.get_weights()[0]
     expected = log_softmax(np.pad(logits, ((0, 0), (2 - units, 0))), axis=1)
-    assert Evaluator(network, Rows(x, np.zeros(9))).predict(network.initial) == pytest.approx(
+    assert KerasEvaluator(network, Rows(x, np.zeros(9))).predict(network.initial) == pytest.approx(
         expected, abs=1e-5
     )
+
+
+def test_bfloat16_training_stays_near_float32_and_is_not_the_same(bert, texts):
+    recipe = Recipe(optimizer="sgd", learning_rate=0.05)
+    full, half = (
+        train(BertNetwork(bert, precision), bert.weights, texts, recipe, 3).weights - bert.weights
+        for precision in ("float32", "bfloat16")
+    )
+    assert 1e-4 < np.linalg.norm(half - full) / np.linalg.norm(full) < 0.05
 
 
 def test_dropout_drops_its_share_and_follows_its_seed():

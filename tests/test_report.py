@@ -10,7 +10,7 @@ import pytest
 from tiny import reviews
 
 import fedinspect
-from fedinspect.report.files import rewrite_report, write_result
+from fedinspect import cli
 from fedinspect.report.terminal import print_summary
 
 NAMES = ["<script>document.title='x'</script>", "=1+1", "[bold]$a_$\x1b[2J"]
@@ -53,7 +53,7 @@ def test_the_page_quotes_no_text_and_can_leave_out_tokens(folder, tmp_path):
     )
     assert not any(text[:30] in page for text in reviews().text)
     assert all(token in page for token in tokens)
-    rewrite_report(tmp_path, tokens=False)
+    cli.app(["report", str(tmp_path), "--no-tokens"], standalone_mode=False)
     assert max(tokens, key=len) not in (tmp_path / "report.html").read_text()
 
 
@@ -76,7 +76,7 @@ def test_in_a_browser_with_a_thousand_origins(folder, tmp_path):
         pytest.skip("needs Chromium")
     result = fedinspect.load(folder)
     result.inspection.origins = (result.inspection.origins * 13)[:1000]
-    write_result(result, tmp_path)
+    result.save(tmp_path)
     with playwright.sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=browser, args=["--disable-quic"]).new_page()
         requests, errors = [], []

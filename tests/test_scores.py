@@ -80,16 +80,8 @@ def test_scores_of_given_weights_equal_the_plain_definitions(renormalise):
     assert values(result, "l1o") == pytest.approx(expected, abs=1e-5)
 
 
-def test_harmful_and_idle_clients_are_flagged():
-    plans = [{"client": 1, "kind": "free-rider"}, {"client": "client-3", "kind": "sign-flip"}]
-    result = run([], misbehaviour=plans)
-    assert [client.finding for client in result.clients] == [
-        "helped",
-        "no effect",
-        "helped",
-        "harmed",
-        "helped",
-    ]
+def test_an_idle_client_gets_no_credit():
+    result = run([], misbehaviour=[{"client": 1, "kind": "free-rider"}])
     assert values(result, "shapley")[1] == pytest.approx(0, abs=1e-7)
     assert values(result, "path")[1] == 0
 
@@ -151,15 +143,18 @@ def test_path_and_shapley_include_batch_norm_statistics():
     assert np.sum(result.contribution["shapley"].by_round, axis=1) == pytest.approx(gains(result))
 
 
-def test_many_clients_get_estimates_with_intervals():
-    score = run(["shapley"], clients=20, settings={"contribution.budget": 300}).contribution[
-        "shapley"
-    ]
-    assert score.estimated
-    assert score.evaluations <= 600
-    assert all(
-        low < value < high for value, (low, high) in zip(score.values, score.intervals, strict=True)
+def test_estimates_intervals_cover_the_exact_values():
+    noise = np.linspace(0, 0.6, 12).tolist()
+    sampled, exact = (
+        run(["shapley"], clients=12, label_noise=noise, settings={"contribution.budget": budget})
+        for budget in (300, 4096)
     )
+    score, truth = sampled.contribution["shapley"], values(exact, "shapley")
+    assert (score.estimated, exact.contribution["shapley"].estimated) == (True, False)
+    assert score.evaluations <= 600
+    low, high = np.transpose(score.intervals)
+    assert ((low < truth) & (truth < high)).sum() >= 10
+    assert (high - low).max() < np.ptp(truth) / 4
 
 
 def area(labels, probabilities):
@@ -179,7 +174,7 @@ def test_a_users_own_eval_and_score():
 
 def test_a_default_that_cannot_be_had_is_left_out_with_a_note():
     result = run([], settings={"contribution.eval": "accuracy"})
-    assert list(result.contribution) == ["shapley", "i1i", "l1o", "eee"]
+    assert list(result.contribution) == ["retrained", "worth", "shapley", "i1i", "l1o"]
     assert "path" in result.notes[0]
 
 

@@ -1,7 +1,5 @@
 """The secure strategy and its mod, talking to each other over a Grid."""
 
-from itertools import combinations
-
 import numpy as np
 import pytest
 from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
@@ -11,15 +9,19 @@ from hypothesis import strategies as st
 
 from fedinspect import InputError
 from fedinspect.clients import secure_mod
-from fedinspect.messages.flower_internals import FIRST_NODE
+from fedinspect.messages.flower_internals import FIRST_NODE, acting_as_server
 from fedinspect.messages.names import Stage
-from fedinspect.messages.records import filled_record, views
-from fedinspect.secagg import width
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.strategies import SecureAggregation
 from fedinspect.workers import LocalPool
 
 STAGES = list(Stage)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _as_server():
+    with acting_as_server():
+        yield
 
 
 class Nodes:
@@ -80,7 +82,7 @@ def test_cases_that_flowers_secagg_plus_gets_wrong(models, examples):
     assert Nodes(models, examples).play() == pytest.approx(expected, abs=2e-9)
 
 
-@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (1e9, "beyond")])
+@pytest.mark.parametrize(("value", "cause"), [(np.nan, "NaN"), (1e11, "beyond")])
 def test_an_update_that_cannot_be_carried_is_named_and_left_out(value, cause):
     nodes = Nodes([[1.0], [value], [3.0], [5.0]], [1] * 4)
     assert nodes.play() == pytest.approx([3.0])
@@ -113,7 +115,7 @@ def test_the_server_never_receives_a_plain_update():
             assert sum(array.size for array in arrays) <= 3
     assert len(uploads) == 4
     for upload, model in zip(uploads, models, strict=True):
-        assert abs(np.corrcoef(upload.view(np.int64), model)[0, 1]) < 0.1
+        assert abs(np.corrcoef(upload.view(np.int64)[:-1], model)[0, 1]) < 0.1
         assert np.unpackbits(upload.view(np.uint8)).mean() == pytest.approx(0.5, abs=0.01)
 
 
@@ -182,7 +184,7 @@ def test_a_lone_liar_about_a_mask_is_always_noticed(liar, mask, error):
 def test_masks_that_do_not_cancel_never_reach_the_model():
     def tamper(at, stage, reply):
         if (at, stage) == (0, Stage.UPLOAD):
-            reply.content["arrays"] = ArrayRecord([np.zeros(40, np.uint64)])
+            reply.content["arrays"] = ArrayRecord([np.zeros(41, np.uint64)])
 
     nodes = Nodes(random_models(3), [1] * 3, tamper=tamper)
     assert nodes.play() is None
@@ -213,21 +215,6 @@ def test_only_strategies_that_need_the_sum_get_one():
             SecureAggregation(needy, sum_only=True)
 
 
-def test_large_records_reuse_their_bytes_but_never_those_still_read():
-    def record(value):
-        return filled_record(2**18, "uint64", lambda words: words.fill(value))
-
-    first = record(1)
-    address = views(first)[0].ctypes.data
-    del first
-    second = record(2)
-    still_read = views(second)[0]
-    assert still_read.ctypes.data == address
-    del second
-    assert (views(record(3))[0] == 3).all()
-    assert (still_read == 2).all()
-
-
 def test_large_uploads_that_are_kept_stay_whole():
     models = random_models(5, 2**18)
     nodes = Nodes(models, [1] * 5)
@@ -235,53 +222,6 @@ def test_large_uploads_that_are_kept_stay_whole():
         assert np.abs(nodes.play() - models.mean(axis=0)).max() < 1e-8
         found = nodes.secure.project(np.ones((1, 2**18))).values
         assert np.concatenate(list(found.values())) == pytest.approx(models.sum(axis=1) / 5)
-
-
-def word_sizes(nodes):
-    uploads = (content["arrays"] for stage, content in nodes.sent if stage == Stage.UPLOAD)
-    return {views(upload)[0].itemsize for upload in uploads}
-
-
-@pytest.mark.parametrize(
-    ("entry", "leave", "size"),
-    [
-        (1.0, {}, 4),
-        (-1.0, {1: Stage.KEYS, 2: Stage.UPLOAD}, 4),
-        (1.0, {1: Stage.UNMASK}, 4),
-        (1.0, {1: Stage.SHARES}, 8),
-        (1.001, {}, 8),
-        (-300.0, {}, 8),
-    ],
-)
-def test_narrow_words_are_used_only_where_they_give_the_same_bits(entry, leave, size):
-    models = random_models(7, 100_001).clip(-1, 1)
-    models[:, 5], models[3, 9] = np.sign(entry), entry
-    voting, wide = (Nodes(models, list(range(1, 8)), leave) for _ in range(2))
-    assert (voting.play(keep_uploads=False) == wide.play()).all()
-    assert (word_sizes(voting), word_sizes(wide)) == ({size}, {8})
-
-
-def test_no_vote_or_narrow_upload_says_anything_alone():
-    nodes = Nodes(np.zeros((4, 2**16)), [1] * 4)
-    nodes.play(keep_uploads=False)
-    votes = [content["secagg"]["vote"] for stage, content in nodes.sent if stage == Stage.SHARES]
-    assert width.all_fit(votes)
-    assert not any(width.all_fit(some) for n in (1, 2, 3) for some in combinations(votes, n))
-    for stage, content in nodes.sent:
-        if stage == Stage.UPLOAD:
-            bits = np.unpackbits(views(content["arrays"])[0].view(np.uint8))
-            assert bits.mean() == pytest.approx(0.5, abs=0.01)
-
-
-def test_a_narrow_mask_that_does_not_cancel_is_noticed():
-    def tamper(at, stage, reply):
-        if (at, stage) == (0, Stage.UPLOAD):
-            noise = np.random.default_rng(0).integers(2**32, size=2**16, dtype=np.uint32)
-            reply.content["arrays"] = ArrayRecord([noise])
-
-    nodes = Nodes(np.zeros((4, 2**16)), [1] * 4, tamper=tamper)
-    assert nodes.play(keep_uploads=False) is None
-    assert "don't cancel" in nodes.secure.failure
 
 
 @pytest.mark.parametrize(("rows", "mean"), [(10**4, pytest.approx([0.3], abs=5e-6)), (10**9, None)])
@@ -294,7 +234,7 @@ def test_rounding_is_never_blown_up_when_the_largest_client_leaves(rows, mean):
 def test_an_upload_that_is_delivered_twice_counts_once(monkeypatch):
     stream = SimulationGrid.stream
 
-    def twice(grid, messages):
+    def twice(grid, messages, timeout):
         replies = list(stream(grid, messages))
         return replies * (2 if nodes.stages[-1] == Stage.UPLOAD else 1)
 

@@ -136,7 +136,7 @@ def test_a_users_model_arrays_and_strategy_in_a_few_lines():
     assert result.rounds[-1].accuracy == pytest.approx(0.95, abs=0.05)
     assert 0.5 < result.rounds[-1].metrics["accuracy"] <= 1
     assert (model.get_weights()[0] == before[0]).all()
-    assert list(result.to_frame().columns[-5:]) == ["shapley", "i1i", "l1o", "eee", "path"]
+    assert list(result.to_frame().columns[-5:]) == ["worth", "shapley", "path", "i1i", "l1o"]
 
 
 def test_fedprox_holds_clients_near_the_global_model():

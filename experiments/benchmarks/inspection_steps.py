@@ -50,7 +50,8 @@ def with_transformers(given: Namespace) -> dict:
     from torch_models import BATCH, SMALL_BERT, Classifier
 
     from fedinspect.arrays import flatten
-    from fedinspect.inspection import shadows, subject
+    from fedinspect.inspection import subject
+    from fedinspect.inspection.membership import shadows
     from fedinspect.models.bert.huggingface import stored_name
     from fedinspect.models.bert.tokenizer import Tokenizer, Tokens
     from fedinspect.models.keras.training import Trained

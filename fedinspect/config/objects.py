@@ -32,7 +32,7 @@ def describe(value: Any, depth: int = 0) -> Any:
 def _settings(value: Any) -> dict[str, Any]:
     """What an object holds of its constructor's arguments, where that is not their default."""
     if isinstance(value, functools.partial):
-        return {"function": value.func, **dict(enumerate(value.args)), **value.keywords}  # type: ignore[dict-item]
+        return {"function": value.func, "arguments": list(value.args), **value.keywords}
     if inspect.isfunction(value):
         cells = inspect.getclosurevars(value).nonlocals
         changed = {one.argval for one in dis.get_instructions(value) if one.opname == "STORE_DEREF"}

@@ -50,7 +50,7 @@ class Plan:
 
 def load_scores(references: Sequence[Any]) -> dict[str, Score]:
     """Scores by name, each with state of its own."""
-    scores = {}
+    scores: dict[str, Score] = {}
     for name, found in plugins.load_each("scores", references).items():
         if not isinstance(found, Score) and not callable(found):
             raise InputError(f"The score {name!r} must be a Score, or a function of a round.")
@@ -74,7 +74,8 @@ def make_plan(references: Sequence[Any] | None, needed: Sequence[Any], setting: 
         except InputError as error:
             if references is not None or name in required:
                 raise
-            notes.append(f"The {name} score was left out. {error}")
+            why = str(error).replace(f"The {name} score", "It")
+            notes.append(f"The {name} score was left out. {why}")
             del scores[name]
         else:
             setting = replace(setting, directions=setting.directions - score.most_directions)

@@ -54,7 +54,7 @@ class FairPrivate(_OfItself):
 
 
 class EvaluateEveryoneElse(_OfTheOthers):
-    """EEE: the sum of what each other client says that everyone but itself adds, on its own rows."""
+    """EEE: the sum of what each other client says that all but itself add, on its own rows."""
 
     name, reports = "eee", ("own.after", "own.alone")
 

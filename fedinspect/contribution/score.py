@@ -119,7 +119,7 @@ class Score:
         raise NotImplementedError
 
     def total(self, rounds: Sequence[RoundRecord], rows: Array) -> ScoreTotals:
-        """Its sum over the rounds. A client scores zero in one that it missed. `rows` is by client."""
+        """Its sum over the rounds, with zero for those that a client missed."""
         count = len(rows)
         table, variances = np.zeros((len(rounds), count)), np.zeros(count)
         present, unverified = np.zeros(count, int), np.zeros(count, int)

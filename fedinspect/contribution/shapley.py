@@ -78,7 +78,7 @@ class Shapley(Score):
         reached = len(setting.objective.part.take(np.empty(setting.size, np.float32)))
         if setting.clients * reached > _MOST_UPDATE_VALUES:
             raise InputError(
-                f'{setting.clients} updates of this model are too large for Shapley values. Use "path".'
+                f'{setting.clients} updates of this model are too large for Shapley. Use "path".'
             )
 
     def values(self, round: Round, products: Values | None) -> Values:

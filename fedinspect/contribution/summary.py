@@ -103,7 +103,7 @@ def add_retraining(record: RunRecord, found: Retraining, sound_loss: float | Non
 
 
 def _share_out(record: RunRecord) -> None:
-    """Shares by the first whole score of what clients are worth, the simulator's if there is one."""
+    """Shares by a whole score of what clients are worth, the simulator's if there is one."""
     assert record.scoring is not None
     whole = [
         n for n, s in record.contribution.items() if s.meaning == "worth" and None not in s.values

@@ -120,11 +120,16 @@ class Worth(Score):
             return "missing, since no round was measured"
         final, trivial = rounds[-1].summary, self._objective.trivial().metrics
         baseline = max(trivial[str(self._objective.headline)], 0)
-        gain, sizes = (final.headline or 0) - baseline, np.bincount(self._strata) / len(self._strata)
+        gain, sizes = (
+            (final.headline or 0) - baseline,
+            np.bincount(self._strata) / len(self._strata),
+        )
         if gain <= 0 or not mixes.rows.any():
             return "missing, since the final model is no better than guessing"
         accuracy = sizes.max() + (1 - sizes.max()) * gain / (1 - baseline)
-        return LearningCurve(mixes, sizes, accuracy, min((final.loss or 0) / trivial[LOSS], 1), gain)
+        return LearningCurve(
+            mixes, sizes, accuracy, min((final.loss or 0) / trivial[LOSS], 1), gain
+        )
 
     def _probes(self, seed: int) -> list[Rows]:
         """Each stratum's rows, and then for each stratum any rows with its labels."""
@@ -170,7 +175,9 @@ class Mixes:
         labels = (held[:, :count] + held[:, count:]) / total + _RAREST
         squares = np.square(labels).sum(axis=1, keepdims=True)
         # A row teaches its own stratum, and in part those with a like gradient.
-        near = held[:, :count] @ np.maximum(gram[:count, :count] / np.outer(lengths, lengths), 0) ** 2
+        near = (
+            held[:, :count] @ np.maximum(gram[:count, :count] / np.outer(lengths, lengths), 0) ** 2
+        )
         # FedAvg counts a large client twice, by its weight and by its steps.
         step = (weights * self.rows**0.5) @ self.parts
         pushes = step @ gram
@@ -206,7 +213,7 @@ def mixes_of(rounds: Sequence[RoundRecord], name: str, rows: Array, size: int) -
     root = np.linalg.cholesky(gram + _RIDGE * np.trace(gram) / size * np.eye(size))
     targets = solve_triangular(root, products.T, lower=True).T
     parts = np.array([nnls(root.T, target)[0] for target in targets])
-    # An update that no mix explains teaches nothing. Its length is ignored, so scaling gains nothing.
+    # An update that no mix explains teaches nothing. Lengths are ignored, so scaling can't pay.
     parts[~parts.any(axis=1), size // 2 :] = 1
     parts /= parts.sum(axis=1, keepdims=True)
     unseen = measured == 0
@@ -231,7 +238,9 @@ class LearningCurve:
     guessing: float = GUESSING
 
     def values(self, coalitions: Array) -> Array:
-        features, guessed = self.mixes.features(np.vstack([coalitions, np.ones(len(self.mixes.rows))]))
+        features, guessed = self.mixes.features(
+            np.vstack([coalitions, np.ones(len(self.mixes.rows))])
+        )
         change = (features[:-1] - features[-1]) @ (self.curve[0] + self.unlearnt * self.curve[1])
         right = expit(logit(np.clip(self.accuracy, 0.03, 0.97)) + change)
         values = (right + (1 - right) * guessed[:-1] * self.guessing) @ self.sizes

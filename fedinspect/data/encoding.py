@@ -1,7 +1,7 @@
 """Features as numbers for a dense model, with everything fitted on training rows alone."""
 
 import hashlib
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,6 @@ from scipy import sparse
 
 from fedinspect.arrays import Array, Inputs
 from fedinspect.config.limits import MOST_FEATURE_VALUES
-from fedinspect.data.files.sheet import header_key
 from fedinspect.errors import InputError
 
 HASHED_WORDS = 2048
@@ -36,14 +35,13 @@ class Column(BaseModel):
         return 1 + self.flags_missing if self.categories is None else len(self.categories)
 
 
-def fit_columns(training: pd.DataFrame, public: Collection[str] = ()) -> list[Column]:
-    """The categories of the `public` columns are spelled out, whatever they are."""
-    columns, spelled = [], set(map(header_key, public))
+def fit_columns(training: pd.DataFrame) -> list[Column]:
+    columns = []
     for name, values in training.items():
         if isinstance(values.dtype, pd.CategoricalDtype):
             counts = values.astype("str").value_counts().sort_index()
             plain = (counts >= _FEWEST_ROWS_SPELLED) & (len(counts) <= _MOST_SPELLED)
-            plain = (plain & ~counts.index.str.contains("@")) | (header_key(name) in spelled)
+            plain &= ~counts.index.str.contains("@")
             categories = [value if ok else _digest(value) for value, ok in plain.items()]
             columns.append(Column(name=str(name), categories=categories))
         else:
@@ -62,7 +60,7 @@ def plain_columns(features: pd.DataFrame, why: str) -> list[Column]:
         if isinstance(values.dtype, pd.CategoricalDtype) or values.isna().any():
             raise InputError(
                 f"The column {name!r} has categories or missing values, and the columns go to the "
-                f"model as they are, {why}. Give numbers throughout, or set data.standardise = true."
+                f"model as they are, {why}. Give only numbers, or set data.standardise = true."
             )
     return [Column(name=str(name)) for name in features.columns]
 

@@ -90,9 +90,6 @@ def class_names(cells: Written, as_typed: bool = False) -> pd.Series:
                 'different codes, set data.task = "classification"; if not, write them alike.',
             )
         names = as_text(numbers).where(~codes, names)
-    header = folded(pd.Series([cells.column.name]))[0]
-    if not header.isdecimal():
-        cells.refuse(names == header, "{} repeats the header. Remove the row.")
     bare = names.str.normalize("NFKC").str.rstrip(".")
     cells.refuse(
         (bare != names) & bare.isin(names),

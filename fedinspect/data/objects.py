@@ -100,7 +100,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if not hasattr(data, "to_pandas"):
         raise InputError(
             f"Data can't be read from a {type(data).__name__}. Give a DataFrame, a pair (x, y), "
-            "a Hugging Face or Flower data set, or a list or dict of these with one for each client."
+            "a Hugging Face or Flower data set, or a list or dict of these, one for each client."
         )
     frame: pd.DataFrame = data.to_pandas()
     for name, feature in getattr(data, "features", {}).items():

@@ -8,8 +8,8 @@ import numpy as np
 from fedinspect.config import DataConfig
 from fedinspect.config.settings import BUILT_IN_DATA
 from fedinspect.data.builtin.imdb import imdb_sheet
-from fedinspect.data.generated import generate_reviews
 from fedinspect.data.files.reading import KINDS, frame_sheet, read_sheet, uncompressed
+from fedinspect.data.generated import generate_reviews
 from fedinspect.data.table import Table, table_from_parts, table_from_sheet, wanted_columns
 from fedinspect.errors import InputError, suggest
 

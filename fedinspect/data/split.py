@@ -97,7 +97,7 @@ def _at_random(
     counts = [max(1, round(share * rows)) if 0 < share < 1 else int(share) for share in shares]
     if sum(counts) > rows - clients:
         raise InputError(
-            f"{table.name} has {rows} rows, too few to hold out {sum(counts)} and train on the rest."
+            f"{table.name} has {rows} rows, too few to hold out {sum(counts)} and still train."
         )
     if any(counts):
         free = free[_stratified_order(table, free, random)]

@@ -89,9 +89,11 @@ def wanted_columns(config: DataConfig) -> list[str]:
 def table_from_sheet(
     sheet: Sheet, config: DataConfig, group: str | None = None, labels: Labels | None = None
 ) -> Table:
-    """`group` names the sensitive attribute's column. `labels` are given where no column has them."""
+    """A table of a sheet. `group` is the sensitive column, and `labels` replace a column."""
     cells.refuse_totals(sheet)
-    roles = {
+    if config.header and not labels:
+        cells.refuse_repeated_header(sheet, config.labels[0])
+    roles: dict[str, Sequence[str | None]] = {
         "ignored": config.ignore,
         "the label": [] if labels else config.labels,
         "the text": [config.text],
@@ -100,7 +102,8 @@ def table_from_sheet(
     }
     readings = {sheet.spelled(n): role for role, names in roles.items() for n in names if n}
     rest = [name for name in sheet.cells.columns if name not in readings]
-    features, decimal = None, config.decimal
+    decimal: str | None = config.decimal
+    features = None
     if config.text is not None:
         readings |= dict.fromkeys(rest, "not used")
         readings |= {sheet.spelled(group): "the sensitive attribute"} if group else {}
@@ -150,6 +153,8 @@ def table_from_parts(
         return table_from_sheet(sheets[0], config, group, labels)
     for sheet in parts.values():
         cells.refuse_totals(sheet)
+    if config.header and not labels:
+        cells.refuse_repeated_header(sheet, config.labels[0])
     for sheet in held_out.values():
         if config.client is not None and not sheet.has(config.client):
             sheet.add(config.client, "the server")
@@ -167,7 +172,7 @@ def with_parts(table: Table, clients: list[str], held_out: list[str], sizes: lis
     roles = {role: part == at for at, role in enumerate(held_out, len(clients))}
     if clients != [""]:
         roles["clients"] = np.array([*clients, *["the server"] * len(held_out)], object)[part]
-    return replace(table, **roles)  # type: ignore[arg-type]
+    return replace(table, **roles)
 
 
 def _stacked(sheet: Sheet, names: list[str]) -> Array | None:

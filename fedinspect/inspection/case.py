@@ -13,7 +13,7 @@ from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
-from fedinspect.inspection.properties.bootstrap import Draws, Measure
+from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure
 from fedinspect.inspection.subject import Subject
 from fedinspect.inspection.words import WordVectors
 from fedinspect.models.bert.checkpoint import Bert
@@ -55,9 +55,9 @@ class Case:
         places = np.argsort(np.argsort(-self.columns["score"], kind="stable"))
         return places < max(1, share * len(places))
 
-    def draws(self, measure: Measure, random: np.random.Generator) -> Draws:
+    def draws(self, measure: Measure, random: np.random.Generator) -> Bootstrap:
         """A measure of the members, allowing for false calls and for members that were missed."""
-        draws = Draws.of(measure, self.found, self.false_rates, random)
+        draws = Bootstrap.of(measure, self.found, self.false_rates, random)
         share = self.findings["membership"]["share"].interval
         if share is None or not self.found.any():
             return draws
@@ -92,7 +92,10 @@ class Case:
 
     @cached_property
     def word_vectors(self) -> WordVectors:
-        texts = np.asarray(self.tables.proxy.texts)
+        """Weighted by origins that no comparison holds: their own words would seem common."""
+        origins = pd.Series(self.tables.proxy.origins)
+        compared = origins.isin(origins[[rows[0] for rows in self.plan.calibration]])
+        texts = np.asarray(self.tables.proxy.texts)[~compared.to_numpy()]
         order = np.argsort(pd.util.hash_array(texts, categorize=False))
         return WordVectors(texts[order[:_REFERENCE_TEXTS]])
 
@@ -104,16 +107,17 @@ class Case:
     @cached_property
     def calibration_words(self) -> sparse.csr_array:
         """By the rows that `calibration_bags` numbers."""
-        return self.word_vectors(self.calibration.corpus.texts[self.calibration.all_rows])
+        rows = np.concatenate([np.empty(0, int), *self.plan.calibration])
+        return self.word_vectors(np.asarray(self.tables.proxy.texts)[rows])
 
     def calibration_bags(self, size: int) -> list[Array]:
-        starts = np.cumsum(self.calibration.sizes) - self.calibration.sizes
-        return [np.arange(start, start + size) for start in starts]
+        sizes = np.array([len(rows) for rows in self.plan.calibration], int)
+        return [np.arange(start, start + size) for start in np.cumsum(sizes) - sizes]
 
     @cached_property
     def false_rates(self) -> Array:
         """Draws of the chance that a non-member was called a member, given this calibration."""
-        count = len(self.calibration)
+        count = len(self.plan.calibration)
         level = self.columns["p_value"][self.found].max(initial=0)
         rank = max(1, round(level * (count + 1)))
         return generator(self.seed, "false rates").beta(rank, max(1, count + 1 - rank), 300)

@@ -85,15 +85,15 @@ class Subject:
 
 
 @dataclass(frozen=True)
-class Trial:
+class Shadow:
     """A shadow with bags whose membership is known: what evidence learns from."""
 
     subject: Subject
     bags: Bags
     members: Array
 
-    def __getitem__(self, index: Array) -> "Trial":
-        return Trial(self.subject, self.bags[index], self.members[index])
+    def __getitem__(self, index: Array) -> "Shadow":
+        return Shadow(self.subject, self.bags[index], self.members[index])
 
 
 def pooled_outputs(network: BertNetwork, ids: Array) -> Array:

@@ -7,7 +7,7 @@ from sklearn.preprocessing import normalize
 
 from fedinspect.arrays import Array
 
-# Rarer words count alike, so that it doesn't matter whether a text was in the reference.
+# Rarer words count alike: their counts in the reference are mostly chance.
 _RAREST = 5
 # Rare words tell a topic. Powers from 2 to 4 found narrow sets about equally well.
 _TOPICAL = 3

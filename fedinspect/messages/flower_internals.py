@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from flwr.app import Message
 from flwr.client.mod.utils import make_ffn as with_mods
@@ -19,12 +20,12 @@ LEGACY_LOOP = "flwr.serverapp.server_app.start_grid"
 __all__ = ["FIRST_NODE", "RUN_ID", "Run", "legacy_records", "with_mods"]
 
 _counting, _users = threading.Lock(), 0
-_before: tuple[int | None, int | None, int | None]
+_before: tuple[Any, Any, Any]
 
 
 @contextmanager
 def acting_as_server() -> Iterator[None]:
-    """The process as a simulation's server: Flower makes no `Message` until it knows whose it is."""
+    """The process as a simulation's server: Flower makes no `Message` without an identity."""
     global _users, _before
     with _counting:  # threads may come and go in any order
         if not _users:

@@ -47,7 +47,7 @@ def class_f1(labels: Array, log_probabilities: Array, weights: Array) -> Array:
 
 
 def class_auc(labels: Array, log_probabilities: Array, weights: Array) -> Array:
-    """The area under the ROC curve; with more than two classes, the mean of each against the rest."""
+    """The area under the ROC curve; for many classes, the mean of each against the rest."""
     classes = _scored_classes(labels, log_probabilities)
     return label_auc(labels[:, None] == classes, log_probabilities[..., classes], weights)
 

@@ -59,7 +59,8 @@ def gives_probabilities(
         slope = np.random.default_rng(0).normal(size=len(weights)) / len(weights) ** 0.5
     with np.errstate(all="ignore"):
         moved = [
-            outputs_at(np.float32(weights + step * slope / (slope @ slope))) for step in _STEPS
+            outputs_at((weights + step * slope / (slope @ slope)).astype(np.float32))
+            for step in _STEPS
         ]
     seen = np.concatenate([outputs, *moved])
     seen = seen[np.isfinite(seen)]
@@ -81,7 +82,7 @@ def _in_range(outputs: Array) -> bool:
 def _check_outputs(task: Task, outputs: Array) -> None:
     if outputs.ndim != 2:
         raise InputError(
-            f"The model must give one row of outputs for each row, not the shape {outputs.shape[1:]}."
+            f"The model must give one row of outputs for each row, not shape {outputs.shape[1:]}."
         )
     if not np.isfinite(outputs).all():
         raise InputError("The model gives NaN or infinity before any training. Check its inputs.")

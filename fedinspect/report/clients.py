@@ -7,8 +7,8 @@ from fedinspect.results.run import Client, RunRecord
 
 _AGREES = 0.5
 _STEP_CREDIT = (
-    "credit for each round's step. Summed over rounds, that is not what a client is worth: one with "
-    "unusual data can score below zero and still be indispensable"
+    "credit for each round's step. Summed over rounds, that is not what a client is worth: one "
+    "with unusual data can score below zero and still be indispensable"
 )
 
 
@@ -85,7 +85,7 @@ def _findings(result: RunRecord) -> Iterator[str]:
 
     metric = metric_name(result)
     parts = [
-        f"The federation was trained again without each client, with {result.scoring.repeats} seeds."
+        f"The federation was retrained without each client, with {result.scoring.repeats} seeds."
     ]
     if harmed := having("harmed"):
         parts.append(
@@ -96,9 +96,8 @@ def _findings(result: RunRecord) -> Iterator[str]:
             f"Helped, as {metric} is lower without them (in points): {with_changes(helped)}."
         )
     if idle := having("no effect"):
-        parts.append(
-            f"Leaving out any one of these makes next to no difference: {listed([c.name for c in idle])}."
-        )
+        names = listed([client.name for client in idle])
+        parts.append(f"Leaving out any one of these makes next to no difference: {names}.")
     if unclear := having("unclear"):
         parts.append(
             f"For these the change is within its uncertainty: {listed([c.name for c in unclear])}."

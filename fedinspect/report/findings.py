@@ -60,7 +60,10 @@ def _training(result: RunRecord) -> Iterator[str]:
     how = "with" if result.config["federation"]["secure"] else "without"
     idle = [one.round for one in result.rounds if one.failure == NO_CLIENTS]
     rounds, count = len(result.rounds) - 1 - len(idle), len(result.clients)
-    said = f"{count:,} client{'s' * (count != 1)} trained for {rounds} round{'s' * (rounds != 1)} {how} secure aggregation."
+    said = (
+        f"{count:,} client{'s' * (count != 1)} trained for {rounds} round{'s' * (rounds != 1)} "
+        f"{how} secure aggregation."
+    )
     if idle:
         when = (
             f"after round {rounds}"

@@ -50,7 +50,7 @@ def available(result: RunRecord) -> dict[str, Callable[[RunRecord], Chart]]:
     inspection = result.inspection
     has = {
         "shares": (len(result.clients) <= _MOST_BARS and clients.table(result), _shares),
-        "training": (result.rounds and result.rounds[0].eval is not None or result.data, _training),
+        "training": (any(one.eval is not None for one in result.rounds) or result.data, _training),
         "scores": (_of_steps(result), _scores),
         "rounds": (_of_steps(result) and len(result.rounds) > 2, _by_round),
         "roc": (inspection and inspection.membership.curve, _roc),

@@ -58,7 +58,7 @@ class Result(RunRecord):
         return self.arrays if self.model_source is None else self.model_source()
 
     def plot(self, name: str | None = None) -> "Figure":
-        """One of the report's figures: "shares", "training", "scores", "rounds", "roc" or "spread"."""
+        """A figure of the report: "shares", "training", "scores", "rounds", "roc" or "spread"."""
         from fedinspect.report.plots import plot
 
         return plot(self, name)

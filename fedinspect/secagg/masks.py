@@ -57,7 +57,7 @@ def upload_products(upload: Array, directions: Array) -> Array:
     starts = _block_starts(directions.shape[1])
     spans = [slice(start, min(start + starts.step, starts.stop)) for start in starts]
     blocks = [np.einsum("ij,j->i", _as_words(directions[:, span]), upload[span]) for span in spans]
-    return np.sum(blocks, axis=0, dtype=np.uint64)
+    return np.add.reduce(blocks, dtype=np.uint64)
 
 
 def _as_words(integers: Array) -> Array:

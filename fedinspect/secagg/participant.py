@@ -67,7 +67,7 @@ class Participant:
         ]
 
     def mask(self, words: Array, sealed: Sequence[bytes]) -> None:
-        """Mask `words` in place. `sealed` has each neighbourhood member's share, or b"" if it left."""
+        """Mask `words` in place. `sealed` has a share from each of its neighbourhood, or b""."""
         self._step(2)
         self.shares = [
             box and keys.unseal(key, sender, box)

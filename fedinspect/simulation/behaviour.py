@@ -1,6 +1,7 @@
 """The noise and the misbehaviour that a config gives each client."""
 
 from collections import defaultdict
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -38,14 +39,14 @@ def position(client: int | str, names: list[str], setting: str) -> int:
         )
     if str(client) in names and names[client] != str(client):
         raise InputError(
-            f"federation.{setting} has {client}, which is one client's name and another's position. "
+            f"federation.{setting} has {client}, which is one client's name and another's place. "
             f'Give the name in quotes: "{client}" or "{names[client]}".'
         )
     return client
 
 
 def describe(
-    config: FederationConfig, plans: dict[int, list[Misbehaviour]], client: int
+    config: FederationConfig, plans: Mapping[int, Sequence[Misbehaviour]], client: int
 ) -> list[str]:
     noises = {"feature noise": config.feature_noise, "label noise": config.label_noise}
     return [

@@ -90,7 +90,7 @@ class Checkpoints:
             np.savez(partial, np.frombuffer(json.dumps(header).encode(), np.uint8), *arrays)
 
     def restore(self, federation: Federation) -> None:
-        """Go on from the stored round, with a note if the result can't be that of an unbroken run."""
+        """Go on from the stored round, with a note if an unbroken run might end otherwise."""
         if self._stored is None:
             return
         (header, arrays), scored = self._stored, federation.scored
@@ -119,8 +119,8 @@ class Checkpoints:
         if causes and header["round"] < self._fingerprint.identity[_ROUNDS]:
             federation.notes.append(
                 f"This run went on from round {header['round']} as fedinspect "
-                f"{header.get('version', '0.1.0')} stored it, but not exactly: {'; '.join(causes)}. "
-                "An unbroken run may give other numbers."
+                f"{header.get('version', '0.1.0')} stored it, but not exactly: "
+                f"{'; '.join(causes)}. An unbroken run may give other numbers."
             )
         self._stored = None
 

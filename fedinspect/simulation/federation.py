@@ -1,4 +1,4 @@
-"""A simulated federation: a strategy within `Scored`, on our Grid, with what only a simulator knows."""
+"""A simulated federation: a strategy within `Scored`, with what only a simulator knows."""
 
 import math
 import time

@@ -83,7 +83,9 @@ def fingerprint(
         )
     ]
     data = {"the data": digest(*(part for part in parts if part is not None))}
-    sections = {name: {} for name in ("contribution", "inspection") if getattr(config, name)}
+    sections: dict[str, Any] = {
+        name: {} for name in ("contribution", "inspection") if getattr(config, name)
+    }
     digests = {"fedinspect's training code": own_code(*_TRAINING_CODE)}
     for thing in _plugins([config, *configs]):
         digests |= _code_of(thing)

@@ -221,7 +221,7 @@ def _task(table: Table) -> Task:
 
 
 def _encoded(split: Split, config: Config, model: Any) -> tuple[Inputs, list[Column] | None, str]:
-    """All rows as inputs, with how the columns were encoded. `model` is the user's, if it is built."""
+    """All rows as inputs, with how the columns were encoded. `model` is the user's, if built."""
     table, standardise, why = split.table, config.data.standardise, "as data.standardise asks"
     if is_keras(model):
         from fedinspect.models.keras import adapter
@@ -248,7 +248,7 @@ def _encoded(split: Split, config: Config, model: Any) -> tuple[Inputs, list[Col
     if standardise is False:
         columns, how = plain_columns(table.features, why), f"the numbers as they are, {why}"
     else:
-        columns = fit_columns(table.features.iloc[split.train], config.data.categorical)
+        columns = fit_columns(table.features.iloc[split.train])
         how = "numbers standardised and categories one-hot, as features.json records"
     return encode_columns(table.features, columns), columns, how
 

@@ -86,7 +86,9 @@ class Nodes:
         self._trainer = data and Trainer(
             data.model, data.recipe, data.training, data.held_out, setup.seed
         )
-        client = self._trainer if setup.app is None else Patience(as_app(setup.app), setup.timeout)
+        client: Any = (
+            self._trainer if setup.app is None else Patience(as_app(setup.app), setup.timeout)
+        )
         assert client is not None
         self._app = with_mods(client, self._mods())
         self._together = data is not None and data.model.stackable and setup.app is None

@@ -88,8 +88,8 @@ class Retraining:
             self._choose_strategy(final, asked)
             if budget >= (fewest := federations_needed(count, FEWEST_REPEATS, False))
             else (
-                f"It needs {fewest} federations to be trained again, and the budget is {budget}. Set "
-                "contribution.federations, or name it in contribution.scores."
+                f"It needs {fewest} federations to be trained again, and the budget is {budget}. "
+                "Set contribution.federations, or name it in contribution.scores."
             )
         )
         if reason is not None:
@@ -160,7 +160,7 @@ class Retraining:
                 "contribution.scores."
             )
         self._blueprint, self._own_code = (
-            replace(blueprint, strategy=stand_in(given, own_code=True)),
+            replace(blueprint, strategy=stand_in(given, own_code=True) or given),
             True,
         )
         return None
@@ -203,7 +203,7 @@ class Retraining:
         steps = data.recipe.epochs * math.ceil(rows / data.recipe.batch_size)
         evaluator = data.model.evaluator(data.validation)
         size = len(evaluator.part.take(data.model.initial))
-        stacked = can_stack(replace(blueprint, strategy=stand_in(blueprint.strategy)))
+        stacked = can_stack(replace(blueprint, strategy=stand_in(blueprint.strategy) or blueprint.strategy))
         step = _COST_OF_A_WEIGHT * size + (_COST_OF_A_STACKED_STEP if stacked else _COST_OF_A_STEP)
         passes = 3 * data.recipe.epochs * rows * evaluator.cost / len(data.validation)
         message = 0 if stacked else _COST_OF_A_MESSAGE + _COST_OF_A_WEIGHT * data.model.layout.size

@@ -26,10 +26,10 @@ def files_restored() -> Iterator[None]:
         if not isinstance(file, str | os.PathLike) or not _repeating.get():
             return
         path = Path(file).absolute()
-        if path in kept or path.name.startswith(_OURS) or path.is_relative_to(folder):
+        if path in kept or any(part.startswith(_OURS) for part in (path.name, path.parent.name)):
             return
         if path.is_file():
-            kept[path] = shutil.copy2(path, Path(folder, str(len(kept))))
+            kept[path] = Path(shutil.copy2(path, Path(folder, str(len(kept)))))
         elif not path.exists():
             kept[path] = None
 
@@ -38,7 +38,8 @@ def files_restored() -> Iterator[None]:
             keep(file)
         return real_open(file, mode, *arguments, **named)
 
-    with tempfile.TemporaryDirectory() as folder, real_open(os.devnull, "w") as nowhere:
+    scratch = tempfile.TemporaryDirectory(prefix=_OURS)
+    with scratch as folder, real_open(os.devnull, "w") as nowhere:
         try:
             with ExitStack() as undo:
                 undo.callback(_repeating.reset, _repeating.set(True))

@@ -1,4 +1,4 @@
-"""Many federations of a small model, trained as one stack. Coalitions share each client's batches."""
+"""Many federations of a small model, trained as one stack that shares each client's batches."""
 
 import numpy as np
 from flwr.app import ConfigRecord

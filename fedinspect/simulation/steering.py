@@ -1,4 +1,4 @@
-"""The wrapper through which a simulation steers a strategy: seeds, exclusions and frozen weights."""
+"""The wrapper by which a simulation steers a strategy: seeds, exclusions and frozen weights."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
@@ -36,10 +36,9 @@ class Steered(Wrapper):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        with seeded_globals(self._seed, "configure", server_round):
-            with _needing(config, "train_config"):
-                chosen = super().configure_train(server_round, arrays, config, grid)
-                messages = self._present(chosen)
+        seeded = seeded_globals(self._seed, "configure", server_round)
+        with seeded, _needing(config, "train_config"):
+            messages = self._present(super().configure_train(server_round, arrays, config, grid))
         contents = {id(message.content): message.content for message in messages}.values()
         self.config_keys |= {k for c in contents for one in c.config_records.values() for k in one}
         return messages
@@ -54,7 +53,10 @@ class Steered(Wrapper):
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        with seeded_globals(self._seed, "evaluate", server_round), _needing(config, "evaluate_config"):
+        with (
+            seeded_globals(self._seed, "evaluate", server_round),
+            _needing(config, "evaluate_config"),
+        ):
             return self._present(super().configure_evaluate(server_round, arrays, config, grid))
 
     def aggregate_evaluate(

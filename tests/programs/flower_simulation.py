@@ -12,6 +12,10 @@ os.environ.update(
 )
 os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 Path(os.environ["HOME"], "ray_bootstrap_config.yaml").write_text("{}")
+BACKEND = {
+    "client_resources": {"num_cpus": 1},
+    "init_args": {"num_cpus": 1, "include_dashboard": False},
+}
 
 
 def main(options, out):
@@ -51,11 +55,7 @@ def main(options, out):
             result = strategy.start(grid, start, 2, train_config=ConfigRecord({"name": name}))
             models[name] = flatten(result.arrays.to_numpy_ndarrays())
 
-    resources = {
-        "client_resources": {"num_cpus": 1},
-        "init_args": {"num_cpus": 1, "include_dashboard": False},
-    }
-    run_simulation(server, client, 7, backend_config=resources)
+    run_simulation(server, client, 7, backend_config=BACKEND)
     np.savez(Path(out, "models.npz"), **models)
 
 

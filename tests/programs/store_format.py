@@ -24,7 +24,7 @@ play = Federation.play
 
 
 def play_two(federation):
-    if len(federation.history) > 2:
+    if len(federation.scored.history) > 2:
         raise KeyboardInterrupt
     return play(federation)
 
@@ -35,6 +35,7 @@ with tempfile.TemporaryDirectory() as scratch:
     fedinspect.run("config.toml", out="finished")
     with patch.object(Federation, "play", play_two), contextlib.suppress(KeyboardInterrupt):
         fedinspect.run("config.toml", out="stopped")
+    fedinspect.sweep("config.toml", settings={"sweep": {"seed": [0, 1]}}, out="swept")
     config = {
         "data": {"text": "text", "origin": "origin"},
         "model": {"max_tokens": 32},
@@ -43,7 +44,7 @@ with tempfile.TemporaryDirectory() as scratch:
     save_tiny_bert(Path("tiny"))
     with patch.object(Path, "resolve", lambda path: path):  # no trace of this folder
         fedinspect.run(config, data=reviews()[:1200], model="./tiny", out="inspected")
-    for unneeded in ("tiny", "finished/checkpoint", "inspected/checkpoint"):
+    for unneeded in ("tiny", "inspected/checkpoint"):
         shutil.rmtree(unneeded)
     for page in Path().rglob("*.html"):
         page.unlink()

@@ -8,7 +8,7 @@ import pandas as pd
 
 from fedinspect.arrays import Array
 from fedinspect.config.limits import MOST_TEXT_CHARACTERS
-from fedinspect.data.files.sheet import Sheet, as_text
+from fedinspect.data.files.sheet import Sheet, as_text, header_key
 
 MISSING = ["", "?", "nan", "na", "n/a", "#n/a", "<na>", "n.a.", "null"]
 _NO_NUMBER = [*MISSING, "none", "unknown", "missing", "nat", "-", "\u2013", "\u2014", "."]
@@ -48,6 +48,15 @@ def refuse_totals(sheet: Sheet) -> None:
             if (same := column == cell).sum() == 1:
                 problem = "{} looks like a row of totals. Remove it, or move it up if it is data."
                 raise sheet.error(column, same, problem)
+
+
+def refuse_repeated_header(sheet: Sheet, name: str) -> None:
+    """Refuse a row that holds a column's own name, as where files were joined."""
+    column = sheet.column(name)
+    if not name.isdecimal() and not pd.api.types.is_numeric_dtype(column):
+        same = [one for one in column.unique() if header_key(one) == header_key(name)]
+        if same:
+            raise sheet.error(column, column.isin(same), "{} repeats the header. Remove the row.")
 
 
 def read_ids(sheet: Sheet, name: str) -> Array:

@@ -15,7 +15,7 @@ from fedinspect.arrays import Array
 from fedinspect.errors import InputError
 from fedinspect.inspection.corpus import Bags
 from fedinspect.inspection.membership.verdicts import normal_scores, p_values
-from fedinspect.inspection.subject import Subject, Trial
+from fedinspect.inspection.subject import Shadow, Subject
 from fedinspect.workers.pool import side_thread
 
 Columns = dict[str, Array]
@@ -31,11 +31,13 @@ class Ranking:
 
 
 class Combination:
-    def __init__(self, evidence: Mapping[str, Any], trials: Sequence[Trial], sizes: Array) -> None:
+    def __init__(
+        self, evidence: Mapping[str, Any], shadows: Sequence[Shadow], sizes: Array
+    ) -> None:
         """`sizes` are the candidates' bag sizes. Power is measured at each."""
         self._evidence = dict(evidence)
-        self._sizes = np.unique(np.minimum(sizes, trials[0].bags.sizes.min()))
-        cases = self._on_shadows(trials)
+        self._sizes = np.unique(np.minimum(sizes, shadows[0].bags.sizes.min()))
+        cases = self._on_shadows(shadows)
         standard = [_standard(columns, ~members) for _, columns, members in cases]
         pooled = {
             name: np.concatenate([columns[name] for columns in standard]) for name in standard[0]
@@ -84,12 +86,12 @@ class Combination:
     def _total(self, columns: Columns) -> Array:
         return np.sum([self.weights[name] * values for name, values in columns.items()], axis=0)
 
-    def _on_shadows(self, trials: Sequence[Trial]) -> list[tuple[int, Columns, Array]]:
+    def _on_shadows(self, shadows: Sequence[Shadow]) -> list[tuple[int, Columns, Array]]:
         """(size, scores, membership) for each shadow and size. None scores what it learned on."""
-        count, sizes = len(trials[0].bags), self._sizes
-        mixed = [Trial(t.subject, t.bags.cut(np.resize(sizes, count)), t.members) for t in trials]
+        count, sizes = len(shadows[0].bags), self._sizes
+        mixed = [Shadow(t.subject, t.bags.cut(np.resize(sizes, count)), t.members) for t in shadows]
         # Dealt out by the first shadows' groups, so that each half has members of each.
-        halves = np.argsort(np.lexsort([t.members for t in trials])) % 2
+        halves = np.argsort(np.lexsort([t.members for t in shadows])) % 2
 
         def scored(name: str, evidence: Any) -> Columns:
             columns: Columns = {}
@@ -97,22 +99,22 @@ class Combination:
             if hasattr(evidence, "fit"):
                 learners = [copy.copy(evidence), copy.copy(evidence)]
                 for half, learner in enumerate(learners):
-                    learner.fit([trial[halves != half] for trial in mixed])
-            for number, trial in enumerate(trials):
-                bags = sum((trial.bags.cut(size) for size in sizes[1:]), trial.bags.cut(sizes[0]))
+                    learner.fit([shadow[halves != half] for shadow in mixed])
+            for number, shadow in enumerate(shadows):
+                bags = sum((shadow.bags.cut(size) for size in sizes[1:]), shadow.bags.cut(sizes[0]))
                 for half, learner in enumerate(learners):
                     own = np.tile(halves % len(learners) == half, len(sizes))
-                    for key, values in _scored(name, learner, trial.subject, bags[own]).items():
-                        columns.setdefault(key, np.zeros((len(trials), len(bags))))
+                    for key, values in _scored(name, learner, shadow.subject, bags[own]).items():
+                        columns.setdefault(key, np.zeros((len(shadows), len(bags))))
                         columns[key][number, own] = values
             if hasattr(evidence, "fit"):
                 evidence.fit(mixed)
-            return {key: v.reshape(len(trials), len(sizes), count) for key, v in columns.items()}
+            return {key: v.reshape(len(shadows), len(sizes), count) for key, v in columns.items()}
 
         found = _of_each(self._evidence, scored)
         return [
-            (size, {key: values[number, at] for key, values in found.items()}, trial.members)
-            for number, trial in enumerate(trials)
+            (size, {key: values[number, at] for key, values in found.items()}, shadow.members)
+            for number, shadow in enumerate(shadows)
             for at, size in enumerate(sizes)
         ]
 

@@ -14,7 +14,7 @@ class Evidence(Protocol):
     Optional methods:
         `check(config)`: refuse bad settings before any training.
         `prepare(case)`: look at the case, once, before anything is scored.
-        `fit(trials)`: learn from shadows and bags of known membership.
+        `fit(shadows)`: learn from shadows and bags of known membership.
         `blind(subject)`: a sentence if this evidence can see nothing in the model, else None.
         `explain(subject, bags)`: a few words for each bag.
 

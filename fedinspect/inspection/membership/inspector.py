@@ -17,7 +17,7 @@ from fedinspect.inspection.membership import reliability, verdicts
 from fedinspect.inspection.membership.combination import Combination, Ranking
 from fedinspect.inspection.membership.shadows import FEWEST_SHADOW_ORIGINS, train_shadows
 from fedinspect.inspection.membership.truth import measured
-from fedinspect.inspection.subject import Subject, Trial
+from fedinspect.inspection.subject import Shadow, Subject
 from fedinspect.results.inspection import Verdict
 from fedinspect.results.record import Estimate
 from fedinspect.seeds import generator
@@ -87,14 +87,16 @@ def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
         )
         return seen
     evidence = _load_evidence(case.config)
-    trials = _train_and_prepare(case, evidence, limits)
-    combination = Combination(evidence, trials, sizes)
+    shadows = _train_and_prepare(case, evidence, limits)
+    combination = Combination(evidence, shadows, sizes)
     rank = partial(combination.rank, candidates=case.candidates, calibration=case.calibration)
-    seen.ranking, unrelated = rank(case.target), rank(trials[0].subject, every=False)
+    seen.ranking, unrelated = rank(case.target), rank(shadows[0].subject, every=False)
     p, members_p = seen.ranking.p_values, combination.members_p(int(np.median(sizes)))
 
     unseeing = [why for kind in _having(evidence, "blind") if (why := kind.blind(case.target))]
-    reliability.check_power(case, unseeing, members_p, p, len(trials[0].subject.trained_on), limits)
+    reliability.check_power(
+        case, unseeing, members_p, p, len(shadows[0].subject.trained_on), limits
+    )
     reliability.check_control(case, unrelated.p_values, limits)
     seen.details["evidence_weights"] = combination.weights
     seen.details["estimated_training_rows"] = case.target.usage.rows or None
@@ -118,16 +120,16 @@ def _load_evidence(config: AuditConfig) -> dict[str, Any]:
 
 def _train_and_prepare(
     case: Case, evidence: dict[str, Any], limits: reliability.Reliability
-) -> list[Trial]:
+) -> list[Shadow]:
     """The work on texts is done while the shadows train, which seldom fills every core."""
     with side_thread() as aside:
         aside.submit(lambda: case.target.usage).result()  # both threads need it
         begun = [aside.submit(reliability.check_proxies, case, limits)]
         begun += [aside.submit(kind.prepare, case) for kind in _having(evidence, "prepare")]
-        trials = train_shadows(case)
+        shadows = train_shadows(case)
         for work in begun:
             work.result()
-    return trials
+    return shadows
 
 
 def _having(evidence: dict[str, Any], method: str) -> list[Any]:

@@ -19,7 +19,7 @@ from fedinspect.config import AuditConfig, LayerOptions
 from fedinspect.errors import InputError, suggest
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.corpus import Bags
-from fedinspect.inspection.subject import Subject, Trial
+from fedinspect.inspection.subject import Shadow, Subject
 from fedinspect.models.bert.config import PADDING
 
 _CLASSIFIERS = {
@@ -81,8 +81,8 @@ class LayerOutputs:
     def prepare(self, case: Case) -> None:
         self._options = self._given or case.config.layers
 
-    def fit(self, trials: Sequence[Trial]) -> None:
-        first = trials[0]
+    def fit(self, shadows: Sequence[Shadow]) -> None:
+        first = shadows[0]
         sample = list(
             layer_outputs(
                 first.subject, first.bags[np.arange(len(first.bags)) < 8], self._options.layer
@@ -91,11 +91,13 @@ class LayerOutputs:
         self._low = min(float(values.min()) for values in sample)
         self._high = max(self._low + 1e-6, *(float(values.max()) for values in sample))
         self._width = min(_WIDEST, max(values.size for values in sample))
-        features = np.concatenate([self._features(trial.subject, trial.bags) for trial in trials])
+        features = np.concatenate(
+            [self._features(shadow.subject, shadow.bags) for shadow in shadows]
+        )
         self._classifier: Any = make_pipeline(
             StandardScaler(), _classifier(self._options.classifier)
         )
-        self._classifier.fit(features, np.concatenate([trial.members for trial in trials]))
+        self._classifier.fit(features, np.concatenate([shadow.members for shadow in shadows]))
 
     def score(self, subject: Subject, bags: Bags) -> Array:
         """The classifier's probability less the threshold: above zero is the paper's "member"."""

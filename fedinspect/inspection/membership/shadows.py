@@ -7,7 +7,7 @@ import numpy as np
 from fedinspect.arrays import Array, Rows
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.membership.shadow_cache import ShadowCache
-from fedinspect.inspection.subject import Subject, Trial
+from fedinspect.inspection.subject import Shadow, Subject
 from fedinspect.models.bert.network import BertNetwork, UsedWords, usual_rate
 from fedinspect.models.keras import runtime
 from fedinspect.models.keras.training import train
@@ -24,7 +24,7 @@ _MULTIPLICATIONS = 4e11 * (100 if runtime.HAS_GPU else 1)
 _SIZE_STEP = 1.25
 
 
-def train_shadows(case: Case) -> list[Trial]:
+def train_shadows(case: Case) -> list[Shadow]:
     """Each takes a third of the shadow origins, and about as many rows as the target saw."""
     origins, corpus, shown = case.shadow_origins, case.candidates.corpus, case.plan.shown
     classes = max(len(case.tables.proxy.classes), 2)
@@ -56,7 +56,7 @@ def train_shadows(case: Case) -> list[Trial]:
     for subject in (case.target, *subjects):
         subject.others = [other for other in subjects if other is not subject]
     return [
-        Trial(subject, origins.cut(shown), np.isin(np.arange(len(origins)), members))
+        Shadow(subject, origins.cut(shown), np.isin(np.arange(len(origins)), members))
         for subject, members in zip(subjects, chosen, strict=True)
     ]
 

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
 from scipy.stats import ks_2samp
 
 from fedinspect.arrays import Array
@@ -13,6 +14,7 @@ from fedinspect.results.record import Estimate
 Measure = Callable[[Array], Array]
 """From weights by (draw, origin) to a value for each draw, NaN where it is undefined."""
 
+FALSE_FINDINGS = 0.01
 _DRAWS = 300
 _FEWEST_ORIGINS = 3
 # The training rows are a second sample of the same origins, with its own sampling error.
@@ -20,7 +22,7 @@ _SECOND_SAMPLE = np.sqrt(2)
 
 
 @dataclass(frozen=True)
-class Draws:
+class Bootstrap:
     """A measure's value, with the draws of a bootstrap over origins."""
 
     value: float
@@ -32,7 +34,7 @@ class Draws:
     @classmethod
     def of(
         cls, measure: Measure, found: Array, false_rate: Array | float, random: np.random.Generator
-    ) -> "Draws":
+    ) -> "Bootstrap":
         """`false_rate` is the chance that a non-member was found, or draws of that chance."""
         weights = random.exponential(size=(_DRAWS, len(found)))
         value = float(measure(found[None].astype(float))[0]) if found.any() else np.nan
@@ -60,11 +62,15 @@ class Draws:
             interval = (max(bounds[0], np.nanmin(ends)), min(bounds[1], np.nanmax(ends)))
         return Estimate(value=known(self.value), interval=interval, truth=known(truth))
 
-    def side_of(self, reference: "Draws") -> int | None:
-        """+1 or -1 if it is above or below the reference with 99% confidence, else 0."""
+    def side_of(self, reference: "Bootstrap", tests: int = 1) -> int | None:
+        """+1 or -1 if it is surely above or below the reference, else 0.
+
+        `tests` is how many such comparisons share one finding, and so its rate of error.
+        """
         if not (np.isfinite(self.plain).any() and np.isfinite(reference.plain).any()):
             return None
-        margin = 2.58 * np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
+        spread = np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
+        margin = ndtri(1 - FALSE_FINDINGS / 2 / tests) * spread
         difference = self.value - reference.value
         return int(np.sign(difference)) if abs(difference) > margin else 0
 

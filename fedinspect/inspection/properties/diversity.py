@@ -7,7 +7,7 @@ from scipy import sparse
 
 from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.properties.bootstrap import Draws, Measure, distribution, known
+from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure, distribution, known
 from fedinspect.inspection.properties.similarity import Similarities
 from fedinspect.results.record import Estimate
 from fedinspect.seeds import generator
@@ -45,14 +45,14 @@ class DiversityInspector:
                 "by_origin": equal.by_origin(all_cut),
             }
 
-        def draws(measure: Measure) -> Draws:
+        def draws(measure: Measure) -> Bootstrap:
             return case.draws(lambda weights: measure(weights * full), random)
 
         between = draws(shown.of_origins)
-        reference = Draws.of(proxies.of_origins, everyone, 0, random)
+        reference = Bootstrap.of(proxies.of_origins, everyone, 0, random)
         overlap = draws(_overlap(case, case.candidate_words, bags))
         of_proxies = _overlap(case, case.calibration_words, proxy_bags)
-        usual_overlap = Draws.of(of_proxies, everyone, 0, random)
+        usual_overlap = Bootstrap.of(of_proxies, everyone, 0, random)
         similarity = np.full(len(full), np.nan)
         similarity[full] = shown.by_origin(full)
         return {
@@ -63,7 +63,9 @@ class DiversityInspector:
             "reference_similarity": reference.estimate(bounds=(0, 1)),
             "vocabulary_overlap": overlap.estimate(truth["overlap"], (0, 1)),
             "reference_overlap": usual_overlap.estimate(bounds=(0, 1)),
-            "finding": _FINDINGS[overlap.side_of(usual_overlap) or between.side_of(reference)],
+            "finding": _FINDINGS[
+                overlap.side_of(usual_overlap, 2) or between.side_of(reference, 2)
+            ],
             "by_origin": distribution(
                 lambda chosen: shown.by_origin(chosen & full),
                 found,

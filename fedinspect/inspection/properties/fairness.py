@@ -13,7 +13,7 @@ from fedinspect.data.labels import sorted_classes
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError, suggest
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.properties.bootstrap import Draws, distribution
+from fedinspect.inspection.properties.bootstrap import Bootstrap, distribution
 from fedinspect.seeds import generator
 
 WOMEN = (
@@ -78,11 +78,11 @@ class FairnessInspector:
             total = whole.sum(axis=0, keepdims=True)
             true_gap, true_ratio, true_gaps = gap(total)[0], parity_ratio(total)[0], gap(true_equal)
 
-        def draws(measure: Callable[[Array], Array]) -> Draws:
+        def draws(measure: Callable[[Array], Array]) -> Bootstrap:
             return case.draws(lambda weights: measure(weights @ shown), random)
 
         found = draws(gap)
-        reference = Draws.of(
+        reference = Bootstrap.of(
             lambda weights: gap(weights @ proxies), np.ones(len(proxies), bool), 0, random
         )
         return {

@@ -56,13 +56,13 @@ def fetch_by_name(name: str, revision: str | None = None) -> Path:
     Like `transformers`, it asks for the latest commit, and takes the cached one when offline.
     """
     from huggingface_hub import snapshot_download
-    from huggingface_hub.utils import tqdm
+    from huggingface_hub.utils.tqdm import tqdm
 
     try:
-        quiet = partial(tqdm, disable=True)
+        quiet: Any = partial(tqdm, disable=True)
         return Path(
             snapshot_download(name, revision=revision, allow_patterns=_FILES, tqdm_class=quiet)
-        )  # type: ignore[arg-type]
+        )
     except Exception as error:  # the hub's client raises many unrelated kinds
         reason = str(error).strip().splitlines()[0] if str(error).strip() else repr(error)
         raise InputError(

@@ -116,9 +116,9 @@ class KerasNetwork(Network):
         parts = [*copies.layers(self.model)[1:], self._loss, self.optimizer]
         settings = []
         for part in parts:
-            config = {}
+            config: dict[str, Any] = {}
             with contextlib.suppress(Exception):  # a user's layer need not have one
-                config = {} if isinstance(part, keras.Model) else part.get_config()
+                config = {} if part is None or isinstance(part, keras.Model) else part.get_config()
             plain = {k: v for k, v in config.items() if k not in ("name", "dtype", "function")}
             settings.append([type(part).__name__, _nameless(plain)])
         return json.dumps(settings, default=lambda value: type(value).__name__)
@@ -193,7 +193,7 @@ class KerasNetwork(Network):
     def _call(
         self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None
     ) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The model's own outputs, the weights with new statistics, and its regularisers' losses."""
+        """The model's outputs, the weights with new statistics, and its regularisers' losses."""
         model, training = self.model, seed is not None
         arrays = runtime.unflatten(weights, self.layout)
         values = dict(zip(map(id, model.weights), arrays, strict=True))
@@ -205,7 +205,7 @@ class KerasNetwork(Network):
                 pair = ops.stack([0 if seed is None else seed, stream << 16])
                 values[id(variable)] = ops.cast(pair, variable.dtype)
             else:
-                values[id(variable)] = ops.convert_to_tensor(variable.numpy())
+                values[id(variable)] = ops.convert_to_tensor(variable)
         outputs, updated, *penalties = model.stateless_call(
             [values[id(variable)] for variable in model.trainable_variables],
             [values[id(variable)] for variable in state],
@@ -297,7 +297,7 @@ class KerasNetwork(Network):
 
 
 def _dtype(array: Array) -> str:
-    """The type in which an input is fed. Large whole numbers may be ids, which a float would round."""
+    """The type in which an input is fed. Whole numbers may be ids, which a float would round."""
     if array.dtype == object:
         return "string"
     return "int64" if array.dtype.kind in "iu" and int(array.max()) > 2**24 else "float32"
@@ -323,7 +323,9 @@ def _multiplications(model: keras.Model) -> float:
                 side = layer.input if isinstance(layer, _layers.RNN) else layer.output
                 places = math.prod(side.shape[1:-1])
             looks_up = isinstance(layer, _layers.Embedding)
-            total += places * (layer.output_dim if looks_up else sum(math.prod(w.shape) for w in layer.weights))
+            total += places * (
+                layer.output_dim if looks_up else sum(math.prod(w.shape) for w in layer.weights)
+            )
     return float(max(total, 1))
 
 

@@ -49,7 +49,8 @@ def copy(model: keras.Model, sample: Any) -> keras.Model | None:
     try:
         twin = portable(model)()
         outputs = (ops.cast(keras.tree.flatten(one(sample))[0], "float32") for one in (model, twin))
-        return twin if np.allclose(*map(ops.convert_to_numpy, outputs), atol=1e-6) else None
+        first, second = map(ops.convert_to_numpy, outputs)
+        return twin if np.allclose(first, second, atol=1e-6) else None
     except Exception:  # whatever a user's from_config raises
         return None
 

@@ -31,7 +31,7 @@ def passes(network: Network, x: Inputs) -> Iterator[tuple[Array, list[Array]]]:
     start = 0
     while start < count:
         if lengths is None:
-            values = sum(math.prod(shape) for shape, _ in network.inputs)  # type: ignore[arg-type]
+            values = sum(math.prod(one.shape) for one in each_input(x[:1]))
             fitting = min(
                 _VALUES_PER_PASS / values, _MULTIPLICATIONS_PER_PASS / network.row_cost(x)
             )

@@ -63,7 +63,7 @@ def _keras_step(
         if network.trainable is None or network.trainable[start]
     ]
     arrays, slopes = runtime.unflatten(weights, layout), runtime.unflatten(slope, layout)
-    slots = Layout.of([variable.numpy() for variable in optimizer.variables])
+    slots = Layout.of([np.empty(variable.shape, variable.dtype) for variable in optimizer.variables])
     moved, variables = optimizer.stateless_apply(
         runtime.unflatten(state, slots),
         [slopes[at] for at in moving],

@@ -87,7 +87,7 @@ def on_server(evaluate_fn: Callable[..., Any], start: ArrayRecord, rounds: int) 
 def on_clients(
     strategy: Strategy, config: Mapping[str, Any], grid: SimulationGrid, spare: SimulationGrid
 ) -> Measure:
-    """Every client's evaluation, weighted by examples. The nodes of `spare` do it, with `grid`'s state."""
+    """The clients' mean evaluation, by the nodes of `spare` in the state of those of `grid`."""
     twin, key = stand_in(strategy) or stand_in(strategy, own_code=True), weighted_by(strategy)
     assert twin is not None
     core = layers(twin)[-1]

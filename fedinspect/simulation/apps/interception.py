@@ -17,6 +17,7 @@ from flwr.serverapp.strategy import Strategy
 from fedinspect.errors import InputError
 from fedinspect.messages.flower_internals import LEGACY_LOOP
 from fedinspect.strategies import LegacyAdapter
+from fedinspect.strategies.secure import TIMEOUT
 
 _STEPS = ("configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
 
@@ -122,5 +123,4 @@ def _legacy_loop(
         raise InputError(f"The app's first model can't be had from a client: {error}") from error
     if not arrays:
         raise InputError("The app has no first model. Give its strategy initial_parameters.")
-    timeout = {"timeout": config.round_timeout} if config.round_timeout else {}
-    adapter.start(grid, arrays, config.num_rounds, **timeout)  # type: ignore[arg-type]
+    adapter.start(grid, arrays, config.num_rounds, config.round_timeout or TIMEOUT)

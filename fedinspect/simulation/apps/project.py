@@ -46,7 +46,7 @@ class Project:
 
 
 def read_project(folder: Path, settings: Mapping[str, Any]) -> Project:
-    """`settings` has dotted keys: ours, and those of the app's run config as `flwr run` takes them."""
+    """The app in a folder. `settings` has dotted keys: ours, and those of its run config."""
     if not (path := folder / "pyproject.toml").is_file():
         raise InputError(
             f"{folder} is a folder with no pyproject.toml. Give a config or a Flower app."

@@ -1,0 +1,46 @@
+"""Runs apps in Flower's own simulation. Start it only in a network with just loopback."""
+
+import importlib
+import os
+import sys
+import time
+import tomllib
+from pathlib import Path
+from unittest.mock import patch
+
+from flower_simulation import BACKEND  # it makes Ray keep to itself
+
+
+def main(out, apps):
+    from flwr.serverapp import ServerApp
+    from flwr.simulation import run_simulation
+
+    os.environ["PYTHONPATH"] = os.pathsep.join(map(str, apps))
+    sys.path += map(str, apps)
+    call = ServerApp.__call__
+    for app in apps:
+        config = tomllib.loads((app / "pyproject.toml").read_text())["tool"]["flwr"]["app"][
+            "config"
+        ]
+        module = importlib.import_module(f"digits_{app.name}")
+
+        # run_simulation takes no run config.
+        def configured(message, context, call_next, config=config):
+            context.run_config = config
+            return call_next(message, context)
+
+        def with_config(_, grid, context, config=config, server=module.server):
+            context.run_config = config
+            while len(list(grid.get_node_ids())) < 3:
+                time.sleep(0.1)
+            call(server, grid, context)
+
+        module.client._mods.append(configured)
+        (out / app.name).mkdir()
+        os.chdir(out / app.name)
+        with patch.object(ServerApp, "__call__", with_config):
+            run_simulation(module.server, module.client, 3, backend_config=BACKEND)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), list(map(Path, sys.argv[2:])))
