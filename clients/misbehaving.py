@@ -10,13 +10,13 @@ from flwr.common.constant import ErrorCode
 
 from fedinspect.arrays import Array
 from fedinspect.config import Misbehaviour
+from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import ARRAYS, DROPPED_OUT, METRICS, QUERY, SECURE, Question, Stage
 from fedinspect.messages.records import to_record, view, views, wrap
 from fedinspect.messages.updates import model_key, model_of
 from fedinspect.seeds import generator
 
 from .local_data import client_of
-from .secure import trains
 
 Plans = Mapping[int, Sequence[Misbehaviour]]
 _LAST_MODEL = "replay.last-model"

@@ -13,6 +13,7 @@ from fedinspect.arrays import Array
 from fedinspect.contribution.objective import Objective
 from fedinspect.contribution.peer import own_gradient
 from fedinspect.contribution.round import report_model
+from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import (
     AFTER,
     ANSWER,
@@ -35,7 +36,7 @@ from fedinspect.messages.updates import BadUpdateError, model_key, model_of, upd
 
 from . import vault
 from .local_data import hosted
-from .secure import SECRETS, SecureMod, refusal, trains
+from .secure import SECRETS, SecureMod, refusal
 
 MOST_NUMBERS = 1000
 Source = Objective | Callable[[Context], Objective] | None

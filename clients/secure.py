@@ -5,11 +5,12 @@ import logging
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Error, Message, MessageType, RecordDict
+from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.common.constant import ErrorCode
 
 from fedinspect.arrays import Array, flatten
+from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import (
     ANSWER,
     ARRAYS,
@@ -168,11 +169,6 @@ class SecureMod:
             return RecordDict({SECURE: _record(shares=me.reveal(step["uploaded"]))})
         products = me.project(views(message.content.array_records[WRAPPED + ARRAYS])[0])
         return RecordDict({SECURE: _record(), ARRAYS: to_record([products])})
-
-
-def trains(message: Message) -> bool:
-    """Whether it is a `train` or a `train.<action>` message."""
-    return message.metadata.message_type.partition(".")[0] == MessageType.TRAIN
 
 
 def refusal(message: Message, reason: str) -> Message:

@@ -8,6 +8,7 @@ from typing import Any
 from flwr.app import ConfigRecord, Context, Message, MessageType, MetricRecord, RecordDict
 
 from fedinspect.arrays import Rows
+from fedinspect.messages.local_steps import CORRECTION, STEPS, trains
 from fedinspect.messages.names import ARRAYS, EXAMPLES, METRICS, QUERY, SECURE, Stage
 from fedinspect.messages.records import QuickArray, to_flat, to_record
 from fedinspect.messages.updates import model_of
@@ -16,7 +17,6 @@ from fedinspect.models.tasks import LOSS
 from fedinspect.seeds import derive
 
 from .local_data import client_of
-from .secure import trains
 
 Call = tuple[Message, Context]
 # The names under which Flower's examples and strategies send each setting.
@@ -106,6 +106,13 @@ class Trainer:
         content[ARRAYS] = to_record(self._model.layout.named(weights), QuickArray)
         rows = len(self._rows_of(client_of(context)))
         content[METRICS] = MetricRecord({EXAMPLES: rows, "train_loss": loss})
+        if STEPS in message.content:
+            recipe = self._recipe_for(message, context)
+            if recipe.optimizer != "sgd" or not recipe.learning_rate:
+                raise ValueError('the strategy needs training.optimizer = "sgd", at a rate above 0')
+            content[STEPS] = ConfigRecord(
+                {"steps": recipe.steps(rows), "rate": recipe.learning_rate}
+            )
         return Message(content, reply_to=message)
 
     def _evaluate(self, message: Message, context: Context) -> Message:
@@ -122,7 +129,10 @@ class Trainer:
         records = [
             r for k, r in message.content.items() if isinstance(r, ConfigRecord) and k != SECURE
         ]
-        return configured(self._recipe, [context.run_config, *records])
+        recipe = configured(self._recipe, [context.run_config, *records])
+        if correction := message.content.array_records.get(CORRECTION):
+            recipe = replace(recipe, correction=to_flat(correction))
+        return recipe.in_round(int(message.metadata.group_id))
 
     def _trained(self, calls: Sequence[Call]) -> list[Trained]:
         first, clients = calls[0][0], [client_of(context) for _, context in calls]

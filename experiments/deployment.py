@@ -21,19 +21,18 @@ import numpy as np
 import fedinspect
 
 NODES, PORT = 4, 8000
-# In round 2 the last node dies after it has dealt out its shares. A simulated one just fails.
+# In the last round the last node dies after it has dealt out its shares. A simulated one just fails.
 DYING = """
 def dying(message, context, call_next):
     import os, signal
-    if (message.metadata.group_id, context.node_config["partition-id"]) == ("2", 3):
+    last = message.metadata.group_id == str(context.run_config["rounds"])
+    if last and context.node_config["partition-id"] == 3:
         if "NODE_GROUP" not in os.environ:
             raise RuntimeError("killed")
         if message.content["secagg"]["stage"] == "upload":
             os.killpg(int(os.environ["NODE_GROUP"]), signal.SIGKILL)
             os.kill(os.getpid(), signal.SIGKILL)
     return call_next(message, context)
-
-client._mods.insert(0, dying)
 """
 
 
@@ -74,14 +73,18 @@ def deploy(app: Path, scratch: Path, run_config: str) -> None:
         subprocess.run(line, env=usual, stdout=sys.stderr, check=True)
 
 
-def compare(hidden: int, rounds: int, simulate: bool) -> dict:
+def compare(hidden: int, rounds: int, scores: str, kill: bool, simulate: bool) -> dict:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         app = shutil.copytree(Path(__file__).with_name("apps") / "deployed", scratch / "app")
-        with (app / "digits_deployed.py").open("a") as source:
-            source.write(DYING)
+        if kill:
+            source = app / "digits_deployed.py"
+            source.write_text(DYING + source.read_text().replace("mods=[", "mods=[dying, "))
+        config = {"hidden": hidden, "rounds": rounds, "scores": scores, "out": f"{scratch}/real"}
         began = time.perf_counter()
-        deploy(app, scratch, f'hidden={hidden} rounds={rounds} out="{scratch / "real"}"')
+        deploy(
+            app, scratch, " ".join(f"{key}={json.dumps(value)}" for key, value in config.items())
+        )
         real = fedinspect.load(scratch / "real")
         found = {
             "seconds": time.perf_counter() - began,
@@ -91,8 +94,7 @@ def compare(hidden: int, rounds: int, simulate: bool) -> dict:
             "report": (scratch / "real/report.html").exists(),
         }
         if simulate:
-            settings = {"hidden": hidden, "rounds": rounds, "out": str(scratch / "own")}
-            settings |= {"federation.clients": NODES, "contribution.scores": ["path"]}
+            settings = config | {"out": f"{scratch}/own", "federation.clients": NODES}
             simulated = fedinspect.run(app, settings=settings, progress=False)
             both = [np.array(one.contribution["path"].by_round, float) for one in (real, simulated)]
             found["difference"] = np.abs(both[0] - both[1]).max()
@@ -103,5 +105,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--hidden", type=int, default=32, help="10000 gives 100M weights")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--scores", default="worth,path")
+    parser.add_argument("--kill", action=argparse.BooleanOptionalAction, default=True)
     parser.add_argument("--simulate", action=argparse.BooleanOptionalAction, default=True)
     print(json.dumps(compare(**vars(parser.parse_args()))))

@@ -19,7 +19,7 @@ from fedinspect.models.bert.config import BertConfig
 from fedinspect.models.bert.huggingface import stored_name
 from fedinspect.models.bert.loading import load_bert
 from fedinspect.models.bert.network import BertNetwork
-from fedinspect.models.keras.evaluation import Evaluator
+from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.models.keras.training import Recipe, train
 
 BATCH, TOKENS = 16, 128
@@ -31,7 +31,7 @@ def agreement(bert: Bert) -> None:
     trained = replace(
         bert, weights=train(BertNetwork(bert), bert.weights, rows, Recipe(epochs=5), 0).weights
     )
-    ours = Evaluator(BertNetwork(trained), rows).predict(trained.weights)
+    ours = KerasEvaluator(BertNetwork(trained), rows).predict(trained.weights)
     model = torch_model(trained.config, dropout=0).eval()
     model.load_state_dict(
         {

@@ -127,7 +127,9 @@ def bert(seed: int, given: Namespace) -> Measures:
     }
 
 
-SPLITS = {name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *SLOW, *FASHION)}
+SPLITS = {
+    name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *SLOW, *FASHION)
+}
 CASES = SPLITS | {
     "tripled": partial(cheating, "scale"),
     "replayed": partial(cheating, "replay"),

@@ -16,6 +16,7 @@ from fedinspect.data.objects import table_from_object
 from fedinspect.data.sources import load_table
 from fedinspect.data.split import Split, split_table
 from fedinspect.errors import InputError
+from fedinspect.prediction import predict
 from fedinspect.progress import Progress
 from fedinspect.quiet import quiet_and_steady
 from fedinspect.report.result import Result
@@ -33,6 +34,7 @@ def run(
     *,
     data: Any = None,
     validation: Any = None,
+    test: Any = None,
     model: Any = None,
     strategy: Any = None,
     client_app: Any = None,
@@ -48,6 +50,7 @@ def run(
         data: in place of `data.source`: a DataFrame, a pair `(x, y)`, a Hugging Face or Flower
             data set, or a list or dict of these with one for each client.
         validation: the server's rows, like `data`. By default they are split off from it.
+        test: rows that no score or choice sees, like `data`.
         model: a Keras model or a PyTorch module, a function that builds one, or a name.
         strategy: a Flower strategy, its class, or a name. The object is not changed.
         client_app: a Flower ClientApp, a `client_fn` or a `NumPyClient` class.
@@ -77,7 +80,7 @@ def run(
         raise InputError("Resuming needs the run's folder in `out`.")
     folder = None if out is None else Path(out).expanduser()
     if isinstance(config, str | Path) and Path(config).is_dir():
-        if data is not None or validation is not None:
+        if any(rows is not None for rows in (data, validation, test)):
             raise InputError("A Flower app brings its own data.")
         return _run_app(Path(config), changes, folder, resume, Progress(progress))
     config = load_config(config, changes)
@@ -85,12 +88,16 @@ def run(
         raise InputError("This config has a [sweep]. Run it with fedinspect.sweep.")
     with claimed(folder, resume):
         group = config.inspection.sensitive_column if config.inspection else None
+        if data is not None and isinstance(config.data.test, str):
+            raise InputError(
+                "data.test names a file, and `data` is given. Give its rows in `test`."
+            )
         if data is not None:
-            table = table_from_object(data, config.data, group, validation=validation)
-        elif validation is None:
+            table = table_from_object(data, config.data, group, validation=validation, test=test)
+        elif validation is None and test is None:
             table = load_table(config.data, group)
         else:
-            raise InputError("`validation` goes with `data`.")
+            raise InputError("`validation` and `test` go with `data`.")
         split = split_table(table, config)
         federation = config.federation
         opened = open_pool(federation.backend, federation.workers, federation.ray_address)
@@ -121,6 +128,7 @@ def _simulate(
     config: Config, split: Split, pool: Pool, folder: Path | None, progress: Progress
 ) -> Result:
     from fedinspect.simulation.checkpoint import Checkpoints
+    from fedinspect.simulation.held_out import add_held_out
     from fedinspect.simulation.tables import add_data, build_federation, fingerprint_of
 
     learner, inspectors = _prepare(config, split)
@@ -132,12 +140,15 @@ def _simulate(
         checkpoints.restore(federation)
     left = config.federation.rounds + 1 - len(federation.scored.history)
     for _ in progress(range(left), "Training", left):
+        if federation.has_stalled:
+            break
         federation.play()
         if checkpoints:
             checkpoints.save(federation)
     result = federation.result(checkpoints.retraining if checkpoints else None, progress)
     add_data(result, config, split, learner, federation)
-    weights = federation.weights
+    add_held_out(result, config, split, learner.rows, federation, pool)
+    result.predictor, weights = predict, federation.weights
     del federation
     if inspectors:
         from fedinspect.inspection.simulated import inspect_simulation

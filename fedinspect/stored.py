@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any
 
 import safetensors
+from pydantic import TypeAdapter, ValidationError
 
+from fedinspect.data.encoding import Column
 from fedinspect.errors import InputError
 from fedinspect.models.users import is_builder, is_module
+from fedinspect.prediction import predict
 from fedinspect.report.result import Result, Sweep
-from fedinspect.results.folder import MODEL, RESULT, SWEEP, WEIGHTS, read_record
+from fedinspect.results.folder import FEATURES, MODEL, RESULT, SWEEP, WEIGHTS, read_record
 
 
 def load(folder: str | Path, model: Any = None) -> Result:
@@ -37,6 +40,14 @@ def load(folder: str | Path, model: Any = None) -> Result:
     result = read_record(Result, folder / RESULT)
     if (folder / MODEL).is_file() or (folder / WEIGHTS).is_file():
         result.model_source = functools.cache(functools.partial(_load_model, folder, model))
+    if (folder / FEATURES).is_file():
+        try:
+            result.features = TypeAdapter(list[Column]).validate_json(
+                (folder / FEATURES).read_bytes()
+            )
+        except ValidationError as error:
+            raise InputError(f"{folder / FEATURES} is damaged: {error}") from error
+    result.predictor = predict
     return result
 
 

@@ -22,7 +22,7 @@ from fedinspect.contribution.round import Round
 from fedinspect.contribution.score import Setting
 from fedinspect.contribution.summary import summarise
 from fedinspect.errors import InputError
-from fedinspect.messages.names import ANSWER, DROPPED_OUT
+from fedinspect.messages.names import ANSWER, DROPPED_OUT, EXAMPLES
 from fedinspect.messages.records import named, to_flat
 from fedinspect.messages.updates import update_of
 from fedinspect.report.result import Result
@@ -286,8 +286,9 @@ class Scored(Wrapper):
                 and self.names.get(node, _nameless(node)) == _nameless(node)
             ):
                 self.names[node] = f"{name} ({node})" if name in self.names.values() else name
-            if (weight := weight_of(reply, weighted_by(self))) > 0:
-                self.rows[node] = weight
+            for key in (weighted_by(self), EXAMPLES):
+                if (weight := weight_of(reply, key)) > 0:
+                    self.rows[node] = weight
         return reply
 
     def _aggregate(

@@ -62,7 +62,7 @@ def test_one_command_scores_an_app_securely_and_leaves_its_own_file_whole(tmp_pa
     assert "2 clients trained for 3 rounds with secure aggregation" in done.stdout
     result = fedinspect.load(tmp_path / "out")
     assert list(result.contribution) == ["retrained", "shapley", "i1i", "l1o"]
-    assert saved(tmp_path) == pytest.approx(np.ravel(result.arrays["0"]))
+    assert saved(tmp_path) == pytest.approx(np.ravel(result.model["0"]))
 
 
 def test_shapley_is_brute_force_on_the_apps_own_functions(monkeypatch):
@@ -83,11 +83,11 @@ OBJECTIVE = """
 def objective():
     import fedinspect
     return fedinspect.objective(LogisticRegression(), X[1500:], Y[1500:])
-client, server ="""
+client ="""
 
 
 def test_a_named_objective_gives_path_and_worth(tmp_path):
-    app = changed(tmp_path, "sklearn", "\nclient, server =", OBJECTIVE)
+    app = changed(tmp_path, "sklearn", "\nclient =", OBJECTIVE)
     result = run(app, **{"contribution.objective": "digits_sklearn:objective"})
     assert result.contribution["path"].relative_error < 0.05
     assert result.contribution["worth"].misallocation < 0.05
@@ -133,8 +133,10 @@ def test_what_an_app_cannot_honour_is_refused(settings, cause):
 @only_isolated
 def test_a_real_superlink_gives_the_simulators_scores_though_a_node_is_killed():
     pytest.importorskip("torch")
-    found = json.loads(isolated([sys.executable, ROOT / "experiments/deployment.py"]).stdout)
-    assert (found["participants"], found["left out"]) == ([4, 3], [[], ["3"]])
+    found = json.loads(
+        isolated([sys.executable, ROOT / "experiments/deployment.py", "--rounds=1"]).stdout
+    )
+    assert (found["participants"], found["left out"]) == ([3], [["3"]])
     assert found["difference"] < 1e-6
     assert found["report"]
-    assert None not in found["scores"]["worth"]
+    assert [value > 0 for value in found["scores"]["worth"]] == [True, True, True, False]

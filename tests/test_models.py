@@ -18,7 +18,7 @@ from fedinspect.models.bert.loading import load_bert
 from fedinspect.models.bert.network import BertNetwork
 from fedinspect.models.keras import runtime
 from fedinspect.models.keras.adapter import KerasNetwork
-from fedinspect.models.keras.builtin import build_dense
+from fedinspect.models.keras.builtin import build_model
 from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.models.keras.training import Recipe, train, train_together
 from fedinspect.models.tasks import Classification
@@ -185,7 +185,7 @@ def test_adam_on_the_used_rows_equals_adam_on_all(bert, texts, monkeypatch):
 @pytest.mark.parametrize("name", ["sgd", "adam"])
 def test_clients_trained_together_equal_keras_one_by_one(name):
     clients = [table(rows, rows) for rows in (5, 33, 48)]
-    network = KerasNetwork(build_dense((4,), 3, [8], 0), clients[0].x, THREE)
+    network = KerasNetwork(build_model((4,), 3, [8], 0), clients[0].x, THREE)
     recipe = Recipe(epochs=2, optimizer=name, learning_rate=0.01)
     together = train_together(network, network.initial[None], clients, recipe, [0, 1, 2])
     for seed, rows in enumerate(clients):

@@ -1,13 +1,13 @@
 """Secure aggregation of 10 clients' SIZE parameters, with both protocols on one in-process Grid."""
 
 from argparse import Namespace
-from functools import partial
 
 import numpy as np
 from flwr.app import ArrayRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp import ClientApp
 from race import Laps, race
 
+from fedinspect.messages.flower_internals import acting_as_server
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.workers import LocalPool
 
@@ -28,15 +28,13 @@ def models(given: Namespace) -> np.ndarray:
     return np.random.default_rng(0).normal(0, 0.1, (CLIENTS, given.size)).astype(np.float32)
 
 
-def ours(given: Namespace, outlier: float = 0.0) -> dict:
-    """One entry beyond 1 calls for 64-bit words."""
+def ours(given: Namespace) -> dict:
     from flwr.serverapp.strategy import FedAvg
 
     from fedinspect.clients import secure_mod
     from fedinspect.strategies import SecureAggregation
 
     app, laps, sent = ClientApp(mods=[secure_mod]), Laps(), models(given)
-    sent[0, 0] += outlier
 
     @app.train()
     def train(message: Message, context: Context) -> Message:
@@ -86,5 +84,5 @@ def secagg_plus(given: Namespace) -> dict:
 
 
 if __name__ == "__main__":
-    wide = partial(ours, outlier=2.0)
-    race(__doc__, {"ours": ours, "64-bit": wide, "SecAgg+": secagg_plus}, size=1_000_000)
+    with acting_as_server():
+        race(__doc__, {"ours": ours, "SecAgg+": secagg_plus}, size=1_000_000)

@@ -18,7 +18,8 @@ from fedinspect.config.limits import MOST_CANDIDATES, MOST_CLIENTS, MOST_ROUNDS
 from fedinspect.config.objects import describe
 from fedinspect.errors import suggest
 
-BUILT_IN_DATA = ("imdb", "breast-cancer", "digits", "generated-reviews")
+IMAGES = ("mnist", "fashion-mnist", "cifar-10")
+BUILT_IN_DATA = ("imdb", "breast-cancer", "digits", "generated-reviews", *IMAGES)
 
 
 def _no_boolean(value: Any) -> Any:
@@ -40,6 +41,10 @@ def _switch_or_path(value: Any) -> Any:
     return switches.get(value.strip().lower(), value) if isinstance(value, str) else value
 
 
+def _lowered_name(value: Any) -> Any:
+    return value.strip().lower() if isinstance(value, str) and ":" not in value else value
+
+
 Plugin = Annotated[Any, PlainSerializer(describe)]
 """A name, an import path such as "my_module:Thing", or in Python the thing itself."""
 Lowered = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -52,6 +57,7 @@ Seed = Annotated[int, BeforeValidator(_no_boolean), Field(ge=0)]
 Column = Annotated[str, BeforeValidator(lambda v: str(v) if type(v) is int else v)]
 """A column's name, which in a file without a header is its number."""
 Scalar = bool | int | float | str
+Partition = Literal["even", "dirichlet", "classes", "sizes", "origin", "column"]
 TaskName = Literal["classification", "regression", "multilabel"]
 
 
@@ -98,12 +104,18 @@ class ModelConfig(Section):
     output: Annotated[Literal["logits", "probabilities"], Lowered] | None = None
     max_tokens: Annotated[Count, Field(ge=3)] = 128
     hidden: list[Count] = [32]
+    batch_norm: bool = False
 
 
 class TrainingConfig(Section):
     epochs: Count = 1
     batch_size: Count = 16
-    optimizer: Annotated[Literal["adam", "sgd"], Lowered] | None = None
+    optimizer: Annotated[Plugin, BeforeValidator(_lowered_name)] = None
+    loss: Plugin = None
+    momentum: Annotated[Amount, Field(lt=1)] = 0.0
+    schedule: Annotated[Plugin, BeforeValidator(_lowered_name)] = None
+    clip_norm: Positive | None = None
+    class_weights: Annotated[Literal["balanced"], Lowered] | dict[Column, Positive] | None = None
     learning_rate: Positive | None = None
     embedding_learning_rate: Positive | None = None
     weight_decay: Amount = 0.0
@@ -138,8 +150,12 @@ class PrivacyConfig(Section):
 class FederationConfig(Section):
     clients: Annotated[Count, Field(le=MOST_CLIENTS)] | None = None
     rounds: Annotated[Count, Field(le=MOST_ROUNDS)] = 4
-    partition: Annotated[Literal["even", "dirichlet", "origin", "column"], Lowered] | None = None
+    partition: Annotated[Partition, Lowered] | None = None
     alpha: Positive = 0.5
+    classes: Count | None = None
+    sizes: list[Positive] = []
+    patience: Count | None = None
+    baselines: list[Annotated[Literal["local", "pooled"], Lowered]] = []
     strategy: Plugin = "fedavg"
     options: Annotated[dict[str, Any], PlainSerializer(describe)] = {}
     client_app: Plugin = None

@@ -96,6 +96,16 @@ def encode_columns(features: pd.DataFrame, columns: Sequence[Column]) -> Inputs:
     return x
 
 
+def image_inputs(images: Array, scale: bool | None, channels_first: bool) -> tuple[Array, str]:
+    """A data set's images as a model gets them, and that in words. Only scaling copies them."""
+    how = "pixels from 0 to 1" if scale else "pixels as they are stored, from 0 to 255"
+    images = images / np.float32(255) if scale else images
+    if not channels_first:
+        return images, how
+    images = images[..., None] if images.ndim == 3 else images
+    return images.transpose(0, 3, 1, 2), f"{how}, with the channels first"
+
+
 def hash_words(texts: Array) -> Inputs:
     """Which words each text has, hashed into a fixed width, so that nothing is fitted."""
     from sklearn.feature_extraction.text import HashingVectorizer

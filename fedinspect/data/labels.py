@@ -11,7 +11,7 @@ from fedinspect.arrays import Array
 from fedinspect.config import DataConfig
 from fedinspect.config.limits import MOST_CLASSES
 from fedinspect.config.settings import TaskName
-from fedinspect.data.files.cells import MISSING, Written, decimal_mark, folded
+from fedinspect.data.files.cells import MISSING, Written, decimal_mark
 from fedinspect.data.files.sheet import Sheet, as_text
 from fedinspect.errors import InputError
 

@@ -31,6 +31,32 @@ def dirichlet(labels: Array, clients: int, alpha: float, random: np.random.Gener
     return owners
 
 
+def by_classes(labels: Array, clients: int, each: int, random: np.random.Generator) -> Array:
+    """Each client has just `each` classes, and a class's rows are shared evenly by its clients."""
+    classes = np.unique(labels)
+    if not len(classes) / clients <= each <= len(classes):
+        raise InputError(
+            f"federation.classes must be from {-(-len(classes) // clients)} to {len(classes)}, "
+            f"for {clients} clients to hold all {len(classes)} classes."
+        )
+    held, counts = np.empty(clients * each, int), np.zeros(len(classes))
+    for own in held.reshape(clients, each):
+        chosen = np.argsort(counts + random.random(len(classes)) / 2)[:each]
+        own[:], counts[chosen] = classes[chosen], counts[chosen] + 1
+    owners = np.empty(len(labels), int)
+    for label in classes:
+        rows, holders = np.flatnonzero(labels == label), np.flatnonzero(held == label) // each
+        owners[rows] = holders[even(len(rows), len(holders), random)]
+    return owners
+
+
+def by_size(rows: int, sizes: Array, random: np.random.Generator) -> Array:
+    """Rows at random, in proportion to `sizes` once each client has one."""
+    _check(rows, "training rows", len(sizes))
+    ends = np.rint(np.cumsum(sizes) / sizes.sum() * (rows - len(sizes))).astype(int)
+    return random.permutation(np.repeat(np.arange(len(sizes)), np.diff(ends, prepend=0) + 1))
+
+
 def by_origin(origins: Array, clients: int, random: np.random.Generator) -> Array:
     """An origin's rows stay together; each goes to the client with the fewest rows so far."""
     codes, names = pd.factorize(origins, sort=True)

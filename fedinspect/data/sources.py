@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from fedinspect.config import DataConfig
-from fedinspect.config.settings import BUILT_IN_DATA
+from fedinspect.config.settings import BUILT_IN_DATA, IMAGES
+from fedinspect.data.builtin.images import image_table
 from fedinspect.data.builtin.imdb import imdb_sheet
 from fedinspect.data.files.reading import KINDS, frame_sheet, read_sheet, uncompressed
 from fedinspect.data.generated import generate_reviews
@@ -22,8 +23,8 @@ def load_table(config: DataConfig, group: str | None = None) -> Table:
         raise InputError(
             f"data.source is missing. Give a file's path, or one of {', '.join(BUILT_IN_DATA)}."
         )
-    if config.path is not None and source != "imdb":
-        raise InputError("data.path is for a local copy of imdb. Put a file's path in data.source.")
+    if config.path is not None and source not in ("imdb", *IMAGES):
+        raise InputError("data.path is for a local copy of a download. Put a file in data.source.")
     if isinstance(source, str) and source in BUILT_IN_DATA:
         return _built_in(source, config, group)
     wanted = wanted_columns(config)
@@ -62,8 +63,9 @@ def _files(source: str | list[str]) -> dict[str, Path]:
 def _built_in(name: str, config: DataConfig, group: str | None) -> Table:
     if isinstance(config.test, str):
         raise InputError(f"With {name}, data.test must be a share or a number of rows.")
+    path = None if config.path is None else Path(config.path).expanduser()
     if name == "imdb":
-        sheet = imdb_sheet(None if config.path is None else Path(config.path).expanduser())
+        sheet = imdb_sheet(path)
         columns = config.model_copy(update={"text": "text", "origin": config.origin or "movie"})
         return replace(table_from_sheet(sheet, columns, group), name=name)
     if name == "generated-reviews":
@@ -73,6 +75,8 @@ def _built_in(name: str, config: DataConfig, group: str | None) -> Table:
     for key in _FOR_OWN_DATA:
         if getattr(config, key) not in (DataConfig.model_fields[key].default, "classification"):
             raise InputError(f"data.{key} is for your own data, and {name} is built in.")
+    if name in IMAGES:
+        return image_table(name, path)
     from sklearn import datasets
 
     if name == "digits":

@@ -149,7 +149,10 @@ def _owners(
     table: Table, train: Array, config: Config, random: np.random.Generator
 ) -> tuple[Array, list[str]]:
     federation = config.federation
-    kind = federation.partition or ("even" if table.clients is None else "column")
+    implied = [key for key in ("classes", "sizes") if getattr(federation, key)]
+    kind = federation.partition or (*implied, "even" if table.clients is None else "column")[0]
+    if unused := [key for key in implied if key != kind]:
+        raise InputError(f'federation.{unused[0]} is for federation.partition = "{unused[0]}".')
     if kind == "column":
         if table.clients is None:
             raise InputError('federation.partition = "column" needs the column in data.client.')
@@ -164,13 +167,20 @@ def _owners(
                 f"{len(names)} clients. Remove the setting."
             )
         return owners, names
-    count = federation.clients or _DEFAULT_CLIENTS
+    count = federation.clients or len(federation.sizes) or _DEFAULT_CLIENTS
+    if len(federation.sizes) not in (0, count):
+        raise InputError(f"federation.sizes must have a number for each of {count} clients.")
     if kind == "origin":
         if table.origins is None:
             raise InputError('federation.partition = "origin" needs the column in data.origin.')
         owners = partitions.by_origin(table.origins[train], count, random)
     elif kind == "dirichlet":
         owners = partitions.dirichlet(strata(table)[train], count, federation.alpha, random)
+    elif kind == "classes":
+        owners = partitions.by_classes(strata(table)[train], count, federation.classes or 2, random)
+    elif kind == "sizes":
+        sizes = federation.sizes or random.dirichlet([federation.alpha] * count)
+        owners = partitions.by_size(len(train), np.array(sizes), random)
     else:
         owners = partitions.even(len(train), count, random)
     return owners, [f"client-{client}" for client in range(count)]

@@ -40,7 +40,7 @@ class Table:
     tests: Array | None = None
     """Which rows the user gave for the test."""
     images: bool = False
-    """Whether the features were decoded from a data set's images, and so have no scale yet."""
+    """Whether the features are a data set's images, and so have no scale yet."""
     generated: bool = False
     readings: dict[str, str] = field(default_factory=dict)
     """How each column was read, in words."""
@@ -107,7 +107,7 @@ def table_from_sheet(
     if config.text is not None:
         readings |= dict.fromkeys(rest, "not used")
         readings |= {sheet.spelled(group): "the sensitive attribute"} if group else {}
-    elif (features := _stacked(sheet, rest)) is not None:
+    elif (features := stacked_cells(sheet, rest)) is not None:
         readings[rest[0]] = "arrays"
     else:
         found = read_features(sheet, rest, config)
@@ -153,8 +153,6 @@ def table_from_parts(
         return table_from_sheet(sheets[0], config, group, labels)
     for sheet in parts.values():
         cells.refuse_totals(sheet)
-    if config.header and not labels:
-        cells.refuse_repeated_header(sheet, config.labels[0])
     for sheet in held_out.values():
         if config.client is not None and not sheet.has(config.client):
             sheet.add(config.client, "the server")
@@ -175,7 +173,7 @@ def with_parts(table: Table, clients: list[str], held_out: list[str], sizes: lis
     return replace(table, **roles)
 
 
-def _stacked(sheet: Sheet, names: list[str]) -> Array | None:
+def stacked_cells(sheet: Sheet, names: list[str]) -> Array | None:
     """The features as one array, where each cell of their only column is a vector or an image."""
     nested = [
         name

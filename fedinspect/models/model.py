@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -27,6 +27,35 @@ class Recipe:
     """For BERT's word table; None means `learning_rate`."""
     weight_decay: float = 0.0
     proximal_mu: float = 0.0
+    momentum: float = 0.0
+    clip_norm: float | None = None
+    """The greatest length of a batch's gradient."""
+    class_weights: tuple[float, ...] | None = None
+    schedule: tuple[float, ...] = field(default=(), hash=False, repr=False)
+    """What multiplies the rates in each round."""
+    build_optimizer: Any = None
+    loss: Any = None
+    """Those two are the user's own, for a PyTorch module."""
+    correction: Array | None = field(default=None, compare=False)
+    """A flat vector that is added to every step's gradient."""
+
+    def in_round(self, number: int) -> "Recipe":
+        """With the schedule's rates."""
+        if not self.schedule:
+            return self
+        assert self.learning_rate is not None
+        factor, words = self.schedule[number - 1], self.embedding_learning_rate
+        return replace(
+            self,
+            learning_rate=factor * self.learning_rate,
+            embedding_learning_rate=words and factor * words,
+            schedule=(),
+        )
+
+    def steps(self, rows: int) -> float:
+        """How many times a constant gradient is applied in all, momentum included."""
+        count, momentum = self.epochs * -(-rows // self.batch_size), self.momentum
+        return (count - momentum * (1 - momentum**count) / (1 - momentum)) / (1 - momentum)
 
 
 class Trained(NamedTuple):
@@ -96,6 +125,9 @@ class Model(ABC):
     """The arrays that training never changes."""
     statistics: Mapping[str, bool] = MappingProxyType({})
     """The arrays that it changes without a gradient, and whether each is a variance."""
+    batch_norm: Sequence[str] = ()
+    head: Sequence[str] = ()
+    """The arrays of its batch normalisation, and those of its last layer that has any."""
     architecture: str = ""
     """All that defines the model beside its weights, for telling whether it has changed."""
     saver: Callable[[Any, Path], bool] | None = None

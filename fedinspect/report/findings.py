@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from fedinspect.report import clients
 from fedinspect.report.wording import estimate, listed, metric_name
 from fedinspect.results.inspection import Inspection
-from fedinspect.results.run import NO_CLIENTS, RunRecord
+from fedinspect.results.record import Estimate
+from fedinspect.results.run import NO_CLIENTS, Measured, RunRecord
 
 _CLASSES_LISTED = 20
 _ROLES = ("the label", "the client", "the origin", "the text")
@@ -72,6 +73,8 @@ def _training(result: RunRecord) -> Iterator[str]:
         )
         said += f" The strategy chose no clients {when}."
     yield said + _quality(result)
+    if held_out := " ".join(_held_out(result)):
+        yield held_out
 
 
 def _quality(result: RunRecord) -> str:
@@ -96,6 +99,28 @@ def _quality(result: RunRecord) -> str:
         else f"; a constant guess gets {round(measured.trivial, 3) + 0:.3f}"
     )
     return f" The model's {metric_name(result)} on {rows} is {last.headline:.3f}{guess}."
+
+
+def _held_out(result: RunRecord) -> Iterator[str]:
+    key, name = (result.validation and result.validation.headline) or "", metric_name(result)
+    form, rows = ".1%" if "accuracy" in key else ".3f", "test" if result.test else "validation"
+
+    def shown(measured: Measured) -> str:
+        return estimate(Estimate(value=measured.metrics.get(key), interval=measured.interval), form)
+
+    if result.test:
+        yield (
+            f"On {result.test.rows:,} test rows, which no score or choice has seen, its {name} is "
+            f"{shown(result.test)}."
+        )
+    if result.pooled:
+        yield f"A model of all rows pooled gets {shown(result.pooled)} on the {rows} rows."
+    own, alone = result.mean_over_clients("held_out"), result.mean_over_clients("alone")
+    if own is not None and (alone is not None or result.test):
+        yield f"On their own {rows} rows the clients' mean {name} is {own:{form}}."
+    if alone is not None:
+        on_all = result.mean_over_clients("alone_on_all")
+        yield f"Training alone they get {alone:{form}}, and {on_all:{form}} on all {rows} rows."
 
 
 def _events(result: RunRecord) -> Iterator[str]:

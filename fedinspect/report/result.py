@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field
 
 from fedinspect.arrays import Array
+from fedinspect.errors import InputError
 from fedinspect.report import files, findings
 from fedinspect.results import folder as stored
 from fedinspect.results.run import RunRecord
@@ -42,6 +43,7 @@ class Result(RunRecord):
     """The final model's, by name."""
     features: Any = Field(default=None, exclude=True, repr=False)
     model_source: Any = Field(default=None, exclude=True, repr=False)
+    predictor: Any = Field(default=None, exclude=True, repr=False)
     model_saver: Any = Field(default=None, exclude=True, repr=False)
 
     @classmethod
@@ -56,6 +58,28 @@ class Result(RunRecord):
         if self.model_source is None and self.arrays is None:
             raise AttributeError("This result has no model of its own.")
         return self.arrays if self.model_source is None else self.model_source()
+
+    def predict(self, rows: Any) -> Array:
+        """The final model's predictions for new rows.
+
+        Args:
+            rows: in the form that the data had: a file or DataFrame with its columns (the label
+                isn't needed), texts, or arrays.
+
+        Returns:
+            Probabilities by (row, class) in the order of `data.classes`, or values in the
+            targets' units. A single target gives a vector.
+
+        Raises:
+            InputError: for rows of another form, or a result that has no data of its own.
+
+        Example:
+            >>> fedinspect.run({"data": {"source": "digits"}}).predict(np.zeros((3, 64))).shape
+            (3, 10)
+        """
+        if self.predictor is None or self.data is None or self.model_source is None:
+            raise InputError("Only a run that was given data, and has its model, can predict.")
+        return self.predictor(self, rows)
 
     def plot(self, name: str | None = None) -> "Figure":
         """A figure of the report: "shares", "training", "scores", "rounds", "roc" or "spread"."""

@@ -26,6 +26,8 @@ class DataSummary(Record):
     """How each was read."""
     inputs: str | None = None
     """How the model gets them."""
+    images: bool = False
+    decimal: str | None = None
     training_rows: int
     validation_rows: int
     majority_accuracy: float | None
@@ -43,6 +45,16 @@ class Validation(Record):
     """Its value for the best model that ignores its inputs."""
 
 
+class Measured(Record):
+    """A model on some held-out rows."""
+
+    rows: int
+    metrics: dict[str, float]
+    """By name. "loss" and "mae" are lower when better."""
+    interval: Interval | None = None
+    """The headline metric's, for the rows alone and not for the seed."""
+
+
 class Client(Record):
     """One client. `finding`, `without` and `gain` come from retraining alone."""
 
@@ -58,6 +70,11 @@ class Client(Record):
     share: float | None = None
     """Of a budget: none is negative, and they sum to 1."""
     share_interval: Interval | None = None
+    held_out: Measured | None = None
+    """The final model on its own test rows or, without a test, its own validation rows."""
+    alone: Measured | None = None
+    alone_on_all: Measured | None = None
+    """A model of its rows alone: on its own held-out rows, and on all."""
 
 
 class RoundSummary(Record):
@@ -129,6 +146,10 @@ class RunRecord(Record):
     versions: dict[str, str]
     data: DataSummary | None = None
     validation: Validation | None = None
+    test: Measured | None = None
+    """The final model on rows that no score or choice has seen."""
+    pooled: Measured | None = None
+    """A model of all the clients' rows together, on the test rows or else the validation rows."""
     clients: list[Client] = []
     rounds: list[RoundSummary] = []
     diverged: int | None = None
@@ -139,6 +160,14 @@ class RunRecord(Record):
     notes: list[str] = []
     seconds: dict[str, float] = {}
     """By stage and by score: all that differs between two runs with one seed."""
+
+    def mean_over_clients(self, which: str) -> float | None:
+        """The headline metric of "held_out", "alone" or "alone_on_all", weighted by its rows."""
+        headline = (self.validation and self.validation.headline) or ""
+        found = [getattr(client, which) for client in self.clients]
+        found = [one for one in found if one is not None and headline in one.metrics]
+        rows = sum(one.rows for one in found)
+        return sum(one.rows * one.metrics[headline] for one in found) / rows if rows else None
 
     def to_frame(
         self, table: Literal["clients", "rounds", "origins"] | None = None
@@ -152,12 +181,13 @@ class RunRecord(Record):
             return self.inspection.to_frame()
         if table == "rounds":
             return pd.DataFrame([summary.model_dump() for summary in self.rounds])
-        frame = pd.DataFrame(list(map(_client_row, self.clients)))
+        headline = (self.validation and self.validation.headline) or ""
+        frame = pd.DataFrame([_client_row(client, headline) for client in self.clients])
         scores = {name: pd.array(s.values, float) for name, s in self.contribution.items()}
         return frame.assign(**scores)
 
 
-def _client_row(client: Client) -> dict[str, Any]:
+def _client_row(client: Client, headline: str) -> dict[str, Any]:
     row = client.model_dump(include={"name", "rows", "finding"})
     row = {"name": row["name"], "rows": row["rows"], "behaviour": "; ".join(client.behaviour)} | row
     share = Estimate(value=client.share, interval=client.share_interval)
@@ -165,4 +195,7 @@ def _client_row(client: Client) -> dict[str, Any]:
         if estimate is not None and estimate.value is not None:
             row[name] = estimate.value
             row |= zip((f"{name}_low", f"{name}_high"), estimate.interval or (), strict=False)
-    return row
+    for name in ("held_out", "alone", "alone_on_all"):
+        if (measured := getattr(client, name)) is not None:
+            row[name] = measured.metrics.get(headline)
+    return row | ({"held_out_rows": client.held_out.rows} if client.held_out else {})

@@ -66,6 +66,7 @@ class SweepRecord(Record):
     def overview(self) -> pd.DataFrame:
         summary = self.summary()
         main = summary["measure"].isin(["accuracy", "r2", "auc", "membership.accuracy"])
+        main |= summary["measure"].isin(["test.accuracy", "test.r2", "test.auc"])
         return summary.loc[main, ["setting", "measure", "mean", "low", "high", "runs"]]
 
 
@@ -74,6 +75,13 @@ def _measures(result: RunRecord) -> Iterator[tuple[str, str, float | None]]:
     yield "loss", "", result.rounds[-1].loss
     if result.validation and result.validation.headline not in (None, "accuracy"):
         yield str(result.validation.headline), "", result.rounds[-1].headline
+    headline = (result.validation and result.validation.headline) or ""
+    for name, measured in (("test", result.test), ("pooled", result.pooled)):
+        for key in (headline, "loss") if measured else ():
+            yield f"{name}.{key}", "", measured.metrics.get(key) if measured else None
+    for name in ("held_out", "alone", "alone_on_all"):
+        if (mean := result.mean_over_clients(name)) is not None:
+            yield f"{name}.{headline}", "", mean
     for client in result.clients if len(result.clients) <= _MOST_CLIENTS_LISTED else ():
         if client.share is not None:
             yield "share", client.name, client.share

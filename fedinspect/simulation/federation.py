@@ -86,6 +86,16 @@ class Federation:
     def weights(self) -> Array:
         return to_flat(self.scored.arrays)
 
+    @property
+    def has_stalled(self) -> bool:
+        """Whether `federation.patience` rounds have passed since the best model so far."""
+        history, patience = self.scored.history, self._config.federation.patience
+        return bool(patience and history and len(history) - 1 - self._best_round >= patience)
+
+    @property
+    def _best_round(self) -> int:
+        return max(self.scored.history, key=lambda one: one.summary.eval or 0).summary.round
+
     def keep_scores_of(self, history: Sequence[RoundRecord]) -> None:
         """Go on with the scores of stored rounds, should the defaults have changed since."""
         settings, scores = self._config.contribution, self.plan.scores
@@ -125,7 +135,14 @@ class Federation:
 
     def result(self, folder: Path | None, progress: Progress) -> Result:
         """What the rounds found, and what retraining adds. `folder` keeps its progress."""
-        result, blueprint = self.scored.result(), self.blueprint
+        result, played = self.scored.result(), len(self.scored.history) - 1
+        if self.has_stalled and played < self.blueprint.rounds:
+            self.blueprint = replace(self.blueprint, rounds=played)
+            result.notes.append(
+                f"Training stopped early, with the model of round {played}: on the validation rows "
+                f"none was better than that of round {self._best_round}."
+            )
+        blueprint = self.blueprint
         plans = blueprint.nodes.misbehaviour
         for client, at in zip(result.clients, blueprint.members, strict=True):
             client.behaviour = behaviour.describe(self._config.federation, plans, at)

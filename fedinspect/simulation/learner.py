@@ -12,25 +12,29 @@ import pandas as pd
 
 from fedinspect import plugins
 from fedinspect.arrays import Array, Inputs, Rows, each_input, flatten
-from fedinspect.config import Config, ModelConfig, TrainingConfig
+from fedinspect.config import Config, ModelConfig
+from fedinspect.config.settings import IMAGES
 from fedinspect.data.encoding import (
     HASHED_WORDS,
     Column,
     encode_columns,
     fit_columns,
     hash_words,
+    image_inputs,
     plain_columns,
 )
 from fedinspect.data.split import Split
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError, suggest
-from fedinspect.models.model import OWN, Model, Recipe
+from fedinspect.models.model import Model, Recipe
 from fedinspect.models.output_kind import OutputCountError
 from fedinspect.models.tasks import TASKS, Regression, Task
-from fedinspect.models.users import Builder, as_model, is_builder, is_keras
+from fedinspect.models.users import Builder, as_model, is_builder, is_keras, is_module
 from fedinspect.seeds import seeded_globals
+from fedinspect.simulation.recipe import recipe_for, users_recipe
 
-_DENSE = ("logistic", "linear", "mlp")
+_BUILT_IN = ("logistic", "linear", "mlp", "cnn")
+_SMALLEST_IMAGE = 10
 _WORD_RATE_FACTOR = 10
 
 
@@ -56,9 +60,12 @@ def build_learner(split: Split, config: Config) -> Learner:
     name = config.model.name
     if name is None:
         dense = "linear" if split.table.task == "regression" else "logistic"
+        dense = "cnn" if split.table.name in IMAGES else dense
         name = dense if split.table.texts is None else "small-bert"
-    if isinstance(name, str) and name.strip().lower() in (*_DENSE, "small-bert"):
+    if isinstance(name, str) and name.strip().lower() in (*_BUILT_IN, "small-bert"):
         name = name.strip().lower()
+    if config.model.batch_norm and name not in ("mlp", "cnn"):
+        raise InputError("model.batch_norm is for the mlp and the cnn.")
     found = find_model(name, config.model, split.table)
     if hasattr(found, "tokenizer") and type(found).__module__.startswith("fedinspect."):
         return _bert_learner(name, found, split, config)
@@ -82,7 +89,7 @@ def build_learner(split: Split, config: Config) -> Learner:
 def find_model(name: Any, config: ModelConfig, table: Table) -> Any:
     """A built-in model's name, a BERT, or a user's model or builder."""
     is_name = isinstance(name, str | Path) and (":" not in str(name) or "/" in str(name))
-    if not is_name or name in _DENSE:
+    if not is_name or name in _BUILT_IN:
         if config.revision is not None:
             raise InputError("model.revision is for a model on Hugging Face.")
         return name if is_name else plugins.load("models", name)
@@ -103,7 +110,7 @@ def find_model(name: Any, config: ModelConfig, table: Table) -> Any:
         hint = (
             "BERT needs text: set data.text."
             if name == "small-bert"
-            else suggest(str(name), _DENSE)
+            else suggest(str(name), _BUILT_IN)
         )
         raise InputError(f"model.name {str(name)!r} is not a model for a table of features. {hint}")
     return load_bert(name, config.revision)
@@ -131,7 +138,9 @@ def _bert_learner(name: Any, found: Any, split: Split, config: Config) -> Learne
     )
     rate = usual_rate(bert.config)
     # A word's row moves only when the word occurs, and averaging over clients then shrinks that.
-    recipe = _recipe(config.training, "adam", rate, round(_WORD_RATE_FACTOR * rate, 10))
+    recipe = recipe_for(
+        config, replace(split, table=table), "adam", rate, round(_WORD_RATE_FACTOR * rate, 10)
+    )
     model = KerasModel(BertNetwork(bert, config.training.precision), bert.weights)
 
     def rows(index: Array) -> Rows:
@@ -149,7 +158,7 @@ def _with_head(bert: Any, seed: int) -> Array:
 
 def _built_in_learner(name: str, split: Split, config: Config) -> Learner:
     from fedinspect.models.keras.adapter import KerasNetwork
-    from fedinspect.models.keras.builtin import build_dense
+    from fedinspect.models.keras.builtin import CNN_FILTERS, build_model
     from fedinspect.models.keras.model import KerasModel
 
     table, task = split.table, _task(split.table)
@@ -162,16 +171,27 @@ def _built_in_learner(name: str, split: Split, config: Config) -> Learner:
     unit_weights = task.unit_weights(targets)
     if isinstance(task, Regression):
         scale = (unit_weights**-0.5).tolist(), targets.mean(axis=0).tolist()
-    hidden = config.model.hidden if name == "mlp" else []
-    build = partial(
-        build_dense, sample[0].shape[1:], task.units, hidden, scale=scale, pixels=table.images
-    )
+    shape, filters = sample[0].shape[1:], CNN_FILTERS if name == "cnn" else ()
+    if filters and (len(shape) not in (2, 3) or min(shape[:2]) < _SMALLEST_IMAGE):
+        raise InputError(
+            f"The cnn takes images by (height, width, channel), of at least {_SMALLEST_IMAGE} "
+            f"pixels a side, and these rows have the shape {shape}."
+        )
+    hidden = config.model.hidden if name in ("mlp", "cnn") else []
+    eight_bit = table.images or (bool(filters) and x.dtype == np.uint8)
+    options: dict[str, Any] = {
+        "filters": filters,
+        "batch_norm": config.model.batch_norm,
+        "scale": scale,
+    }
+    options["pixels"] = eight_bit and not config.data.standardise
+    build = partial(build_model, shape, task.units, hidden, **options)
     key = f"{build.args} {build.keywords} {task.name}"
     rebuild = partial(build, config.seed)
     network = KerasNetwork(rebuild(), x, task, rebuild=rebuild, key=key)
     network.unit_weights = unit_weights
-    recipe = _recipe(config.training, "sgd", 0.01 if scale else 0.1)
-    start_for = partial(_weights_of, build) if hidden else None
+    recipe = recipe_for(config, split, "sgd", 0.01 if scale else 0.05 if filters else 0.1)
+    start_for = partial(_weights_of, build) if hidden or filters else None
     rows = Rows(x, table.labels).__getitem__
     return Learner(
         name, KerasModel(network, network.initial), recipe, rows, inputs, start_for, columns
@@ -203,14 +223,7 @@ def _users_learner(name: Any, found: Any, split: Split, config: Config) -> Learn
             rebuild,
             config.federation.client_app is None,
         )
-    recipe = _recipe(config.training, "adam", 1e-3)
-    own = getattr(built, "optimizer", None) if is_keras(built) else None
-    if own and not (config.training.optimizer or config.federation.client_app):
-        if config.training.weight_decay:
-            raise InputError("The model is compiled with an optimiser: give that the weight decay.")
-        if config.training.learning_rate and not hasattr(own.learning_rate, "assign"):
-            raise InputError("The model's optimiser has a schedule. Remove training.learning_rate.")
-        recipe = replace(recipe, optimizer=OWN, learning_rate=config.training.learning_rate)
+    recipe = users_recipe(config, split, built)
     return Learner(
         name, model, recipe, Rows(x, table.labels).__getitem__, inputs, start_for, columns
     )
@@ -241,6 +254,11 @@ def _encoded(split: Split, config: Config, model: Any) -> tuple[Inputs, list[Col
             None,
             f"which of {HASHED_WORDS:,} hashed words each text has",
         )
+    if table.images:
+        images, how = image_inputs(
+            np.asarray(table.features), config.data.standardise, is_module(model)
+        )
+        return images, None, how
     if not isinstance(table.features, pd.DataFrame):
         if standardise:
             raise InputError("data.standardise is for columns. Arrays go to the model as they are.")
@@ -259,20 +277,3 @@ def _has_embedding(model: Any) -> bool:
 
         return takes_token_ids(model)
     return any(hasattr(one, "num_embeddings") for one in getattr(model, "modules", list)())
-
-
-def _recipe(
-    config: TrainingConfig, optimizer: str, rate: float, word_rate: float | None = None
-) -> Recipe:
-    if config.optimizer not in (None, optimizer):
-        optimizer, rate, word_rate = config.optimizer, 0.01, None
-    if config.learning_rate is not None:
-        rate, word_rate = config.learning_rate, None
-    return Recipe(
-        epochs=config.epochs,
-        batch_size=config.batch_size,
-        optimizer=optimizer,
-        learning_rate=rate,
-        embedding_learning_rate=config.embedding_learning_rate or word_rate,
-        weight_decay=config.weight_decay,
-    )

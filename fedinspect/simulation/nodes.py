@@ -17,12 +17,12 @@ from fedinspect.clients import ScoreMod, SecureMod
 from fedinspect.clients.legacy import as_app
 from fedinspect.clients.local_data import client_of, partitions
 from fedinspect.clients.misbehaving import CheatingMod, DropoutMod, LyingMod, Plans, false_gradient
-from fedinspect.clients.secure import trains
 from fedinspect.clients.trainer import Trainer
 from fedinspect.config import PrivacyConfig
 from fedinspect.contribution.objective import Objective
 from fedinspect.contribution.rows_objective import RowsObjective
 from fedinspect.messages.flower_internals import with_mods
+from fedinspect.messages.local_steps import trains
 from fedinspect.models.metrics import Metric
 from fedinspect.models.model import Model, Recipe
 from fedinspect.seeds import seeded_globals
@@ -92,6 +92,7 @@ class Nodes:
         assert client is not None
         self._app = with_mods(client, self._mods())
         self._together = data is not None and data.model.stackable and setup.app is None
+        self._together &= not setup.mods  # they may change what a client is asked
         self.cohort = 1
         if data is not None and self._together:
             self.cohort = min(_MOST_IN_COHORT, _WEIGHTS_IN_COHORT // data.model.layout.size)

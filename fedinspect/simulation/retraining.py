@@ -203,7 +203,9 @@ class Retraining:
         steps = data.recipe.epochs * math.ceil(rows / data.recipe.batch_size)
         evaluator = data.model.evaluator(data.validation)
         size = len(evaluator.part.take(data.model.initial))
-        stacked = can_stack(replace(blueprint, strategy=stand_in(blueprint.strategy) or blueprint.strategy))
+        stacked = can_stack(
+            replace(blueprint, strategy=stand_in(blueprint.strategy) or blueprint.strategy)
+        )
         step = _COST_OF_A_WEIGHT * size + (_COST_OF_A_STACKED_STEP if stacked else _COST_OF_A_STEP)
         passes = 3 * data.recipe.epochs * rows * evaluator.cost / len(data.validation)
         message = 0 if stacked else _COST_OF_A_MESSAGE + _COST_OF_A_WEIGHT * data.model.layout.size

@@ -53,7 +53,7 @@ def train_stack(blueprint: Blueprint, coalitions: Array, seed: int, start: Array
             configs = [blueprint.run_config, *message.content.config_records.values()]
             own, starts = setup.data.training(client), models[holding]
             recipe, seeds = (
-                configured(setup.data.recipe, configs),
+                configured(setup.data.recipe, configs).in_round(number),
                 [training_seed(seed, number, client)],
             )
             trained = np.stack(

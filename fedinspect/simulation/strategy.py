@@ -16,6 +16,7 @@ from fedinspect.errors import InputError, suggest
 from fedinspect.models.model import Model
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
+from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.statistics import SoundStatistics
 from fedinspect.strategies.sum_only import averages
 from fedinspect.strategies.wrapper import layers
@@ -47,6 +48,8 @@ def build_strategy(
         "num_sampled_clients": max(int(clients * config.fraction), min(2, clients)),
         "client_learning_rate": learning_rate,
         "initial_parameters": ndarrays_to_parameters(model.layout.split(model.initial)),
+        "batch_norm": model.batch_norm,
+        "head": model.head,
         "min_train_nodes": min(2, clients),
         "min_available_nodes": min(2, clients),
     }
@@ -78,10 +81,26 @@ def clients_a_round(strategy: Strategy, clients: int) -> int:
     return min(clients, max(int(clients * _fraction(core)), fewest))
 
 
-def clipping_mods(strategy: Strategy) -> list[Any]:
-    """The mods that a strategy counts on its clients to have."""
+def client_mods(strategy: Strategy) -> list[Any]:
+    """The mods that a strategy counts on its clients to have, from the outside in."""
     chain = layers(strategy)
-    return [mod for kind, mod in _CLIPPING_MODS.items() for one in chain if isinstance(one, kind)]
+    own = [mod for one in chain for mod in getattr(one, "client_mods", ())]
+    return [m for kind, m in _CLIPPING_MODS.items() for one in chain if isinstance(one, kind)] + own
+
+
+def check_personal(strategy: Strategy, model: Model, scored: bool) -> None:
+    """Refuse local arrays that the model lacks, and scores of a model that lacks them."""
+    for one in (layer for layer in layers(strategy) if isinstance(layer, Personal)):
+        for name in set(one.local) - set(model.layout.names):
+            raise InputError(
+                f"The model has no array {name!r}. {suggest(name, model.layout.names)}"
+            )
+        if scored and not one.share_mean:
+            raise InputError(
+                f"Under {type(one).__name__} the server's model has untrained layers, so scores of "
+                "it would mean nothing. Set federation.options.share_mean = true, or remove "
+                "[contribution]."
+            )
 
 
 def _fraction(strategy: Any) -> float:
@@ -105,7 +124,7 @@ def _construct(reference: Any, options: dict[str, Any], defaults: dict[str, Any]
         if not _takes_any(found):
             raise InputError(f"{name} has no option {key!r}. {suggest(key, parameters)}")
     # A default that the user's own class chose is left alone.
-    flowers = getattr(found, "__module__", "").startswith("flwr.")
+    flowers = getattr(found, "__module__", "").startswith(("flwr.", "fedinspect."))
     own = inspect.signature(found).parameters
     for key, value in defaults.items():
         required = key in own and own[key].default is inspect.Parameter.empty

@@ -24,7 +24,7 @@ from fedinspect.simulation.fingerprint import Fingerprint, fingerprint
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.learner import Learner
 from fedinspect.simulation.nodes import ClientData, Dealt, Nodes, NodeSetup
-from fedinspect.simulation.strategy import build_strategy, clipping_mods
+from fedinspect.simulation.strategy import build_strategy, check_personal, client_mods
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
 from fedinspect.strategies.wrapper import layers
@@ -63,13 +63,18 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
             configured(learner.recipe, [federation.run_config, federation.train_config])
         except (TypeError, ValueError) as error:
             raise InputError(f"The built-in client can't train: {error}.") from error
+    elif federation.baselines:
+        raise InputError(
+            "federation.baselines are trained by the built-in client, not a client_app."
+        )
     strategy = build_strategy(federation, count, model, learner.recipe.learning_rate)
+    check_personal(strategy, model, config.contribution is not None)
     setup = NodeSetup(
         seed=config.seed,
         timeout=federation.timeout,
         data=data,
         app=federation.client_app and plugins.load("clients", federation.client_app),
-        mods=clipping_mods(strategy),
+        mods=client_mods(strategy),
         secure=federation.secure,
         dropout=federation.dropout,
         misbehaviour=plans,
@@ -115,6 +120,8 @@ def add_data(
         classes=list(model.task.names),
         columns=table.readings,
         inputs=learner.inputs,
+        images=table.images,
+        decimal=table.decimal,
         training_rows=split.sizes[members].sum(),
         validation_rows=len(split.validation),
         majority_accuracy=trivial.metrics.get("accuracy"),
@@ -148,7 +155,7 @@ def _resolved(
     }
     values["federation"]["clients"] = len(split.names)
     for key in ("optimizer", "learning_rate", "embedding_learning_rate"):
-        values["training"][key] = getattr(learner.recipe, key)
+        values["training"][key] = values["training"][key] or getattr(learner.recipe, key)
     if config.contribution is not None:
         values["contribution"] |= {
             "scores": values["contribution"]["scores"] or list(result.contribution),
@@ -163,4 +170,6 @@ def fingerprint_of(config: Config, split: Split, learner: Learner) -> Fingerprin
         "the initial model": digest(learner.model.initial),
         "the model's architecture": digest_of_files([], learner.model.architecture),
     }
+    if config.training.schedule == "cosine":
+        also["the number of rounds, which a cosine schedule spans,"] = str(config.federation.rounds)
     return fingerprint(config, [split.table], also)

@@ -5,6 +5,7 @@ import os
 import sys
 import time
 import tomllib
+from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
 
@@ -26,8 +27,7 @@ def main(out, apps):
 
         # run_simulation takes no run config.
         def configured(message, context, call_next, config=config):
-            context.run_config = config
-            return call_next(message, context)
+            return call_next(message, replace(context, run_config=config))
 
         def with_config(_, grid, context, config=config, server=module.server):
             context.run_config = config

@@ -11,7 +11,8 @@ import fedinspect
 from fedinspect.clients import ScoreMod, secure_mod
 from fedinspect.strategies import Scored, SecureAggregation
 
-client, server = ClientApp(mods=[secure_mod, ScoreMod()]), ServerApp()
+client = ClientApp(mods=[secure_mod, ScoreMod()])
+server = ServerApp()
 
 
 def digits(rows: slice) -> tuple[torch.Tensor, torch.Tensor]:
@@ -47,8 +48,7 @@ def train(message: Message, context: Context) -> Message:
 def main(grid: Grid, context: Context) -> None:
     config, model = context.run_config, network(context)
     averaging = FedAvg(fraction_evaluate=0.0, min_available_nodes=config["nodes"])
-    strategy = Scored(
-        SecureAggregation(averaging), fedinspect.objective(model, *digits(slice(300)))
-    )
+    objective = fedinspect.objective(model, *digits(slice(300)))
+    strategy = Scored(SecureAggregation(averaging), objective, scores=config["scores"].split(","))
     strategy.start(grid, ArrayRecord(model.state_dict()), config["rounds"])
     strategy.result().save(config["out"])

@@ -54,4 +54,5 @@ def server_fn(context: Context) -> ServerAppComponents:
     return ServerAppComponents(strategy=strategy, config=config)
 
 
-client, server = ClientApp(client_fn), ServerApp(server_fn=server_fn)
+client = ClientApp(client_fn)
+server = ServerApp(server_fn=server_fn)

@@ -11,7 +11,8 @@ from torch import nn
 digits = load_digits()
 IMAGES = torch.tensor(digits.images[:, None] / 16, dtype=torch.float32)
 LABELS = torch.tensor(digits.target)
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 def network(arrays: ArrayRecord | None = None) -> nn.Module:

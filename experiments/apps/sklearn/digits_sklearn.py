@@ -13,7 +13,8 @@ from sklearn.metrics import log_loss
 
 X, Y = load_digits(return_X_y=True)
 X = X / 16
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 def regression(arrays: ArrayRecord) -> LogisticRegression:

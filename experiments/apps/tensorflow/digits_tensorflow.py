@@ -9,7 +9,8 @@ from flwr.serverapp.strategy import FedAvg
 from sklearn.datasets import load_digits
 
 X, Y = load_digits(return_X_y=True)
-client, server = ClientApp(), ServerApp()
+client = ClientApp()
+server = ServerApp()
 
 
 def network(arrays: ArrayRecord | None = None) -> keras.Model:

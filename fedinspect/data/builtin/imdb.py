@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from fedinspect.config import DataConfig
+from fedinspect.data.builtin.download import download
 from fedinspect.data.files.reading import frame_sheet, read_sheet
 from fedinspect.data.files.sheet import Sheet
 from fedinspect.errors import InputError
@@ -20,7 +21,7 @@ _MOVIES = re.compile(r"(?:^|/)(train|test)/urls_(pos|neg)\.txt$")
 
 def imdb_sheet(path: Path | None) -> Sheet:
     """From the archive, its unpacked folder or a table; without a path, a download."""
-    path = path or _download()
+    path = path or download(URL, SHA256)
     if path.is_dir() or (path.is_file() and path.name.endswith((".tar.gz", ".tgz", ".tar"))):
         sheet = frame_sheet(str(path), _reviews(path))
     else:
@@ -32,20 +33,6 @@ def imdb_sheet(path: Path | None) -> Sheet:
     texts = sheet.column("text")
     sheet.cells[texts.name] = texts.str.replace("<br />", " ")
     return sheet
-
-
-def _download() -> Path:
-    import pooch
-
-    pooch.get_logger().setLevel("WARNING")
-    try:
-        cache = pooch.os_cache("fedinspect")
-        return Path(pooch.retrieve(URL, f"sha256:{SHA256}", "aclImdb_v1.tar.gz", cache))
-    except (OSError, ValueError) as error:
-        raise InputError(
-            f"Downloading IMDb from {URL} failed ({type(error).__name__}: {str(error)[:160]}). "
-            "Download it yourself and set data.path to the file."
-        ) from error
 
 
 def _files(path: Path) -> Iterator[tuple[str, bytes]]:

@@ -85,7 +85,7 @@ class KerasNetwork(Network):
             task, self.initial, self._raw_outputs, self._slope, output
         )
         self.statistics, penalised = (
-            ({}, False) if key or not trains else self._what_training_does()
+            self._what_training_does() if trains and (self.batch_norm or not key) else ({}, False)
         )
         self._check_loss()
         self.needs_exact_batches = bool(self.statistics or penalised or self._loss)
@@ -111,6 +111,26 @@ class KerasNetwork(Network):
         return [name for name, one in pairs if not one.trainable and name not in self.statistics]
 
     @property
+    def batch_norm(self) -> list[str]:
+        layers = copies.layers(self.model)
+        return self._arrays_of(
+            [one for one in layers if isinstance(one, _layers.BatchNormalization)]
+        )
+
+    @property
+    def head(self) -> list[str]:
+        """The layer of the last trainable array."""
+        last = self.model.trainable_weights[-1:]
+        holding = [
+            one for one in copies.layers(self.model) if {*map(id, last)} & {*map(id, one.weights)}
+        ]
+        return self._arrays_of(sorted(holding, key=lambda layer: len(layer.weights))[:1])
+
+    def _arrays_of(self, layers: Sequence[keras.Layer]) -> list[str]:
+        own = {id(weight) for layer in layers for weight in layer.weights}
+        return [str(at) for at, weight in enumerate(self.model.weights) if id(weight) in own]
+
+    @property
     def architecture(self) -> str:
         """The layers' settings and those of `compile`, less the names that Keras numbers."""
         parts = [*copies.layers(self.model)[1:], self._loss, self.optimizer]
@@ -132,8 +152,11 @@ class KerasNetwork(Network):
         outputs, updated, penalties = self._call(weights, x, seed)
         if self._loss is None:
             loss = self.mean_loss(self._as_tasks(outputs), y, present)
+        elif isinstance(self._loss, keras.Loss):
+            loss = ops.mean(self._loss(self._as_given(y, outputs), outputs, present))
         else:
-            loss = ops.mean(ops.cast(self._loss(self._as_given(y, outputs), outputs), "float32"))
+            losses = ops.cast(self._loss(self._as_given(y, outputs), outputs), "float32")
+            loss = ops.mean(ops.transpose(losses) * present)
         return sum((ops.sum(ops.cast(one, "float32")) for one in penalties), loss), updated
 
     def constrained(self, weights: Tensor) -> Tensor:
@@ -265,18 +288,16 @@ class KerasNetwork(Network):
         """The arrays that a training pass changes, and whether it has regularisers."""
         _, updated, penalties = self._call(ops.convert_to_tensor(self.initial), self._sample, 1)
         changed = self.layout.split(ops.convert_to_numpy(updated) != self.initial)
-        normalising = [
-            id(weight)
-            for layer in copies.layers(self.model)
-            if isinstance(layer, _layers.BatchNormalization) and layer.trainable
-            for weight in layer.weights
-        ]
+        layers = [one for one in copies.layers(self.model) if one.trainable]
+        normalising = self._arrays_of(
+            [o for o in layers if isinstance(o, _layers.BatchNormalization)]
+        )
         statistics = {
             name: "var" in weight.name
             for name, weight, moved in zip(
                 self.layout.names, self.model.weights, changed, strict=True
             )
-            if not weight.trainable and (moved.any() or id(weight) in normalising)
+            if not weight.trainable and (moved.any() or name in normalising)
         }
         return statistics, bool(penalties)
 
@@ -286,7 +307,7 @@ class KerasNetwork(Network):
         entropies = (losses.sparse_categorical_crossentropy, losses.categorical_crossentropy)
         if function not in (*entropies, losses.binary_crossentropy):
             return
-        from_logits = getattr(self._loss, "from_logits", False)
+        from_logits = isinstance(self._loss, keras.Loss) and self._loss.get_config()["from_logits"]
         outputs = self._call(ops.convert_to_tensor(self.initial), self._sample, None)[0]
         if from_logits == self.probabilities and not hasattr(outputs, "_keras_logits"):
             gives = "probabilities" if self.probabilities else "logits"

@@ -21,6 +21,7 @@ class KerasModel(Model):
         if isinstance(network, KerasNetwork):
             self.frozen, self.statistics = network.frozen, network.statistics
             self.architecture = network.architecture
+            self.batch_norm, self.head = network.batch_norm, network.head
 
     def train(
         self, starts: Array, clients: Sequence[Rows], recipe: Recipe, seeds: Sequence[int]

@@ -58,12 +58,12 @@ class Network(ABC):
         return self.mean_loss(self.apply(weights, x, seed), y, present), weights
 
     def mean_loss(self, outputs: Tensor, y: Tensor, present: Tensor) -> Tensor:
-        """The task's loss, as a mean over the last axis of the rows that are `present`."""
+        """The task's loss, as a mean over the last axis. `present` is a row's weight, or 0."""
         units = (
             np.ones(self.task.units, np.float32) if self.unit_weights is None else self.unit_weights
         )
         total = -ops.sum(self.log_likelihood(outputs, y, units) * present, axis=-1)
-        return total / ops.maximum(ops.sum(present, axis=-1), 1.0)
+        return total / ops.maximum(ops.sum(ops.sign(present), axis=-1), 1.0)
 
     def log_likelihood(self, outputs: Tensor, y: Tensor, unit_weights: Tensor) -> Tensor:
         """Minus each row's loss."""

@@ -35,6 +35,7 @@ def step(
     count: Tensor,
     rates: Tensor,
     decay: Tensor | None,
+    momentum: Tensor | None,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The new weights and state. `count` numbers the steps from 1."""
     mean, square = state
@@ -47,6 +48,8 @@ def step(
         root = ops.sqrt((1 - _BETA_2**count) / (1 - _BETA_2))
         factor = root * (1 - _BETA_1) / (1 - _BETA_1**count)
         slope = factor * (mean / (ops.sqrt(square) + _EPSILON * root))
+    elif momentum is not None:
+        slope = mean = momentum * mean + slope
     moved = weights - rates * (slope if decay is None else slope + decay * weights)
     return network.constrained(moved), mean, square
 
@@ -63,7 +66,9 @@ def _keras_step(
         if network.trainable is None or network.trainable[start]
     ]
     arrays, slopes = runtime.unflatten(weights, layout), runtime.unflatten(slope, layout)
-    slots = Layout.of([np.empty(variable.shape, variable.dtype) for variable in optimizer.variables])
+    slots = Layout.of(
+        [np.empty(variable.shape, variable.dtype) for variable in optimizer.variables]
+    )
     moved, variables = optimizer.stateless_apply(
         runtime.unflatten(state, slots),
         [slopes[at] for at in moving],

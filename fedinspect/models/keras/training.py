@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +16,14 @@ from fedinspect.models.model import Part, Recipe, Trained
 
 _VALUES_PER_CALL = 4_000_000
 _STATIC_STEPS_PER_CALL = 32
+
+
+class _Terms(NamedTuple):
+    """Which optional parts a compiled step has. Each would cost a pass over the weights."""
+
+    pull: bool
+    momentum: bool
+    clipping: bool
 
 
 def train(network: Network, weights: Array, rows: Rows, recipe: Recipe, seed: int) -> Trained:
@@ -32,8 +40,9 @@ def train_together(
         return [train(network, s, rows, recipe, seed) for s in starts for rows, seed in pairs]
     x = joined([rows.x for rows in clients])
     y = np.concatenate([rows.y for rows in clients]).astype(network.task.label_dtype)
-    # Weight decay and FedProx's pull move unused rows in a way that has no closed form together.
-    part = Part(x) if recipe.weight_decay > 0 and recipe.proximal_mu > 0 else network.reach(x)
+    # A correction moves unused rows, as do weight decay and FedProx's pull together.
+    corrected = recipe.correction is not None
+    part = Part(x) if corrected or recipe.weight_decay * recipe.proximal_mu else network.reach(x)
     lengths = network.lengths(x)
     plan = _plan(network, clients, lengths, recipe, seeds)
     step_seeds = (np.asarray(seeds) + 1_000_003 * np.arange(len(plan))[:, None]) % (2**31 - 1)
@@ -41,13 +50,20 @@ def train_together(
     first = np.stack([part.take(weights) for weights in starts], dtype=np.float32)
     start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])))
     state = (start, *optimizers.first_state(network, recipe, start), np.zeros(count, np.float32))
-    pulled = recipe.weight_decay + recipe.proximal_mu > 0
-    run = _compiled_steps(network, recipe.optimizer, pulled, len(starts) > 1)
+    settings = np.array(
+        [recipe.weight_decay, recipe.proximal_mu, recipe.momentum, recipe.clip_norm or 0],
+        np.float32,
+    )
+    terms = _Terms(
+        bool(settings[:2].any()) or corrected, bool(recipe.momentum), bool(recipe.clip_norm)
+    )
+    run = _compiled_steps(network, recipe.optimizer, terms, len(starts) > 1)
     word_rate = recipe.embedding_learning_rate or recipe.learning_rate or 0.0
     rates = np.full(start.shape[1], recipe.learning_rate or 0.0, np.float32)
     rates[network.words_start :] = word_rate
-    constants = (start, ops.convert_to_tensor(rates))
-    settings = np.array([recipe.weight_decay, recipe.proximal_mu], np.float32)
+    correction = np.zeros(1) if recipe.correction is None else recipe.correction
+    constants = (start, ops.convert_to_tensor(rates), ops.convert_to_tensor(correction, "float32"))
+    row_weights = np.array(recipe.class_weights)[y] if recipe.class_weights else np.ones(len(y))
     for steps, size, width in _calls(network, plan, lengths, part.x):
         slots = plan[steps, :, :size]
         if network.static_shapes:
@@ -57,7 +73,7 @@ def train_together(
         inputs = each_input(part.x if lengths is None else part.x[:, :width], index)
         bounds = np.array([steps.start, steps.stop - steps.start], np.int32)
         own_seeds = np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32)
-        present = (slots >= 0).astype(np.float32)
+        present = np.where(slots >= 0, row_weights[index], 0).astype(np.float32)
         state = run(*state, *constants, bounds, settings, own_seeds, present, y[index], *inputs)
 
     trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
@@ -109,16 +125,16 @@ def _calls(
 
 @lru_cache(maxsize=16)
 def _compiled_steps(
-    network: Network, optimizer: str, pulled: bool, shared_rows: bool
+    network: Network, optimizer: str, terms: _Terms, shared_rows: bool
 ) -> Callable[..., Any]:
     def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
-        *first_state, start, rates, bounds, settings, seeds, present = arguments[:10]
-        y, *x = arguments[10:]
-        decay, mu = ops.unstack(settings)
+        *first_state, start, rates, correction, bounds, settings, seeds, present = arguments[:11]
+        y, *x = arguments[11:]
+        decay, mu, momentum, clip_norm = ops.unstack(settings)
 
         def step(at: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
             weights, *moments, total = state
-            counts = ops.sum(present[at], axis=1)
+            counts = ops.sum(ops.sign(present[at]), axis=1)
 
             def loss(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
                 batch = [one[at] for one in x], y[at], present[at], seeds[at]
@@ -128,11 +144,18 @@ def _compiled_steps(
             slope, (means, updated) = runtime.gradient(loss, weights)
             if network.loss_scale != 1:  # as Keras does, a step that overflows is skipped
                 slope = ops.where(ops.all(ops.isfinite(slope)), slope / network.loss_scale, 0.0)
-            if pulled:
-                slope += mu * (weights - start)
+            if terms.clipping:
+                moving = (
+                    slope if network.trainable is None else ops.where(network.trainable, slope, 0.0)
+                )
+                length = ops.sqrt(ops.sum(ops.square(moving), axis=1, keepdims=True))
+                slope *= clip_norm / ops.maximum(length, clip_norm)
+            if terms.pull:
+                slope += mu * (weights - start) + correction
             count = ops.cast(bounds[0] + at + 1, "float32")
+            optional = decay if terms.pull else None, momentum if terms.momentum else None
             moved, *moments = optimizers.step(
-                network, optimizer, weights, slope, moments, count, rates, decay if pulled else None
+                network, optimizer, weights, slope, moments, count, rates, *optional
             )
             if network.trainable is not None:
                 moved = ops.where(network.trainable, moved, updated)
@@ -150,8 +173,9 @@ def _compiled_steps(
         (stack[:1], "float32"),
         (stack, "float32"),
         (stack[1:], "float32"),
+        ((None,), "float32"),
         ((2,), "int32"),
-        ((2,), "float32"),
+        ((4,), "float32"),
         (slots[:2], "int32"),
         (slots, "float32"),
         *network.signature(*slots),

@@ -22,6 +22,7 @@ class TorchModel(Model):
     def __init__(self, network: TorchNetwork, trains: bool = True) -> None:
         self.network, self.task, self.layout = network, network.task, network.layout
         self.initial, self.architecture = network.initial, repr(network.template)
+        self.batch_norm, self.head = _layers(network.template)
         if not trains:
             return
         parameters = dict(network.template.named_parameters(remove_duplicate=False))
@@ -54,26 +55,48 @@ class TorchModel(Model):
     @torch.enable_grad()
     def _train(self, start: Array, rows: Rows, recipe: Recipe, seed: int) -> Trained:
         network, module = self.network, self.network.module.train()
-        module.load_state_dict(network.state(network.tensor(start)))
-        parameters = [parameter for parameter in module.parameters() if parameter.requires_grad]
-        anchors = (
-            [parameter.detach().clone() for parameter in parameters] if recipe.proximal_mu else []
+        anchors = network.state(network.tensor(start))
+        module.load_state_dict(anchors)
+        parameters = {name: one for name, one in module.named_parameters() if one.requires_grad}
+        given = recipe.correction
+        correction = {} if given is None else network.state(network.tensor(given))
+        optimizer, pulled = (
+            _optimizer(list(parameters.values()), recipe),
+            recipe.proximal_mu or correction,
         )
-        optimizer = _optimizer(parameters, recipe)
-        units, total = np.ones(self.task.units, np.float32), torch.zeros((), device=network.device)
+        total = torch.zeros((), device=network.device)
         for batch in batches(len(rows), None, recipe.batch_size, recipe.epochs, seed):
             index = batch[batch >= 0]
             outputs = network.call(module, each_input(rows.x, index))
-            loss = -network.log_likelihood(outputs, rows.y[index], units).mean()
+            loss = self._loss(outputs, rows.y[index], recipe)
             total += loss.detach() * len(index)
-            for parameter, anchor in zip(parameters, anchors, strict=False):
-                loss = loss + recipe.proximal_mu / 2 * (parameter - anchor).square().sum()
             optimizer.zero_grad()
             loss.backward()
+            if recipe.clip_norm:
+                torch.nn.utils.clip_grad_norm_(parameters.values(), recipe.clip_norm)
+            with torch.no_grad():
+                for name, one in parameters.items() if pulled else ():
+                    pull = recipe.proximal_mu * (one - anchors[name]) + correction.get(name, 0)
+                    one.grad = pull if one.grad is None else one.grad + pull
+                for one in parameters.values() if recipe.weight_decay else ():
+                    one.mul_(1 - (recipe.learning_rate or 0) * recipe.weight_decay)
             optimizer.step()
         dtype = torch.float64 if start.dtype == np.float64 else torch.float32
         weights = torch.cat([value.reshape(-1).to(dtype) for value in module.state_dict().values()])
         return Trained(weights.cpu().numpy(), float(total) / (len(rows) * recipe.epochs))
+
+    def _loss(self, outputs: torch.Tensor, y: Array, recipe: Recipe) -> torch.Tensor:
+        network = self.network
+        if recipe.loss is not None:
+            classes = y.ndim == 1 and outputs.shape[1] > 1
+            labels = network.tensor(y)
+            labels = labels.long() if classes else labels.to(outputs.dtype).view_as(outputs)
+            loss = recipe.loss.to(network.device) if hasattr(recipe.loss, "to") else recipe.loss
+            return loss(outputs, labels).mean()
+        losses = -network.log_likelihood(outputs, y, np.ones(self.task.units, np.float32))
+        if recipe.class_weights:
+            losses = losses * network.tensor(np.array(recipe.class_weights, np.float32)[y])
+        return losses.mean()
 
     def _what_training_does(self) -> tuple[set[str], bool]:
         """The arrays that a training pass changes, and whether it draws random numbers."""
@@ -87,7 +110,22 @@ class TorchModel(Model):
 
 
 def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.optim.Optimizer:
-    rate = recipe.learning_rate or 0.0
+    if recipe.build_optimizer:
+        optimizer: torch.optim.Optimizer = recipe.build_optimizer(parameters)
+        for group in optimizer.param_groups if recipe.learning_rate is not None else ():
+            group["lr"] *= recipe.learning_rate / optimizer.defaults["lr"]
+        return optimizer
     if recipe.optimizer == "adam":
-        return torch.optim.AdamW(parameters, rate, weight_decay=recipe.weight_decay)
-    return torch.optim.SGD(parameters, rate, weight_decay=recipe.weight_decay)
+        return torch.optim.Adam(parameters, recipe.learning_rate or 0.0)
+    return torch.optim.SGD(parameters, recipe.learning_rate or 0.0, recipe.momentum)
+
+
+def _layers(module: torch.nn.Module) -> tuple[list[str], list[str]]:
+    """The arrays of batch normalisation, and those of the last layer that has parameters."""
+    batch_norm, head = [], []
+    for prefix, layer in module.named_modules():
+        start = prefix + "." * bool(prefix)
+        if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
+            batch_norm += layer.state_dict(prefix=start)
+        head = [start + name for name, _ in layer.named_parameters(recurse=False)] or head
+    return batch_norm, head

@@ -11,11 +11,11 @@ from flwr.serverapp import ServerApp
 from flwr.serverapp.strategy import Strategy
 
 from fedinspect import plugins
-from fedinspect.clients.secure import trains
 from fedinspect.config import Config
 from fedinspect.contribution.objective import Objective
 from fedinspect.errors import InputError
 from fedinspect.messages.flower_internals import FIRST_NODE, RUN_ID
+from fedinspect.messages.local_steps import trains
 from fedinspect.progress import Progress
 from fedinspect.report.result import Result
 from fedinspect.seeds import seeded_globals

@@ -1,0 +1,170 @@
+"""Training as users specify it, in Keras and in PyTorch, for every task."""
+
+import keras
+import numpy as np
+import pytest
+from sklearn.datasets import load_diabetes, make_multilabel_classification
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.metrics import roc_auc_score
+from sklearn.multiclass import OneVsRestClassifier
+from sklearn.preprocessing import scale
+from tiny import run, timeless, weights_of
+
+import fedinspect
+from fedinspect import InputError
+from fedinspect.arrays import flatten
+
+X = np.random.default_rng(0).normal(size=(200, 6)).astype("float32")
+Y = (X[:, 0] > 0) + (X[:, 1] > 1) * 1
+ROWS = (X[:40], Y[:40])
+
+
+def dense():
+    keras.utils.set_random_seed(0)
+    layers = [keras.layers.Dense(8, "tanh"), keras.layers.Dense(3)]
+    return keras.Sequential([keras.Input((6,)), *layers])
+
+
+def twin_of(model):
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Sequential(torch.nn.Linear(6, 8), torch.nn.Tanh(), torch.nn.Linear(8, 3))
+    for parameter, array in zip(module.parameters(), model.get_weights(), strict=True):
+        parameter.data = torch.tensor(array.T.copy())
+    return module
+
+
+def as_keras(module):
+    return flatten([parameter.detach().numpy().T for parameter in module.parameters()])
+
+
+def alone(model, rounds=1, **training):
+    """Three full batches a round, on one client."""
+    config = {
+        "training": {"batch_size": 40, "epochs": 3, **training},
+        "federation": {"rounds": rounds, "secure": False},
+    }
+    return fedinspect.run(config, data=[ROWS], validation=ROWS, model=model).model
+
+
+@pytest.mark.parametrize(
+    "training",
+    [
+        {"optimizer": "adam", "learning_rate": 0.01, "weight_decay": 0.1},
+        {"optimizer": "sgd", "learning_rate": 0.1, "momentum": 0.9, "weight_decay": 0.1},
+        {"optimizer": "sgd", "clip_norm": 0.2, "class_weights": "balanced", "schedule": "cosine"},
+    ],
+    ids=["adam", "momentum", "clipping"],
+)
+def test_pytorch_and_keras_give_the_same_rounds_and_scores(training):
+    scores = {"scores": ["retrained", "worth", "shapley", "path", "i1i", "l1o", "eee"]}
+    config = {
+        "training": training,
+        "federation": {"clients": 3, "rounds": 2},
+        "contribution": scores,
+    }
+    ours, theirs = (
+        fedinspect.run(config, data=(X, Y), model=m) for m in (dense(), twin_of(dense()))
+    )
+    assert weights_of(ours) == pytest.approx(as_keras(theirs.model), abs=1e-5)
+    for name, score in ours.contribution.items():
+        assert score.values == pytest.approx(theirs.contribution[name].values, abs=1e-4), name
+
+
+def test_momentum_clipping_class_weights_and_a_schedule_are_kerass_own():
+    plain, loss = dense(), keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    for rate in (0.2, 0.1):
+        plain.compile(keras.optimizers.SGD(rate, 0.8, global_clipnorm=0.5), loss)
+        plain.fit(*ROWS, batch_size=40, epochs=3, class_weight={0: 1, 1: 1, 2: 5}, verbose=0)
+    training = {"momentum": 0.8, "clip_norm": 0.5, "class_weights": {2: 5}, "schedule": 0.5}
+    compiled = dense()
+    compiled.compile(loss=loss)
+    for model in (dense(), compiled):
+        ours = alone(model, 2, optimizer="sgd", learning_rate=0.2, **training)
+        assert flatten(ours.get_weights()) == pytest.approx(flatten(plain.get_weights()), abs=1e-5)
+
+
+def test_a_pytorch_modules_own_optimiser_and_loss():
+    torch, plain = pytest.importorskip("torch"), twin_of(dense())
+    loss = torch.nn.CrossEntropyLoss(label_smoothing=0.3)
+    for rate in (0.02, 0.005):
+        optimizer = torch.optim.RMSprop(plain.parameters(), rate)
+        for _ in range(3):
+            optimizer.zero_grad()
+            loss(plain(torch.tensor(ROWS[0])), torch.tensor(ROWS[1])).backward()
+            optimizer.step()
+    training = {"optimizer": lambda p: torch.optim.RMSprop(p, 0.02), "schedule": [1, 0.25]}
+    ours = alone(twin_of(dense()), 2, loss=loss, **training)
+    assert as_keras(ours) == pytest.approx(as_keras(plain), abs=1e-5)
+
+
+def test_a_module_with_dropout_and_frozen_weights_follows_the_seed_and_is_stored(tmp_path):
+    nn = pytest.importorskip("torch").nn
+
+    def build():
+        return nn.Sequential(nn.Linear(6, 8).requires_grad_(False), nn.Dropout(), nn.Linear(8, 3))
+
+    first = fedinspect.run(data=(X, Y), model=build, out=tmp_path)
+    assert timeless(first) == timeless(fedinspect.run(data=(X, Y), model=build))
+    assert (tmp_path / "model.safetensors").exists()
+    assert fedinspect.load(tmp_path, build).predict(X) == pytest.approx(first.predict(X))
+    with pytest.raises(InputError, match="only weights"):
+        fedinspect.load(tmp_path).predict(X)
+
+
+def pooled_and_federated(x, y, task):
+    cut = len(y) * 3 // 4
+    config = {
+        "data": {"task": task},
+        "federation": {"rounds": 30},
+        "contribution": {"scores": ["shapley", "path"]},
+    }
+    result = fedinspect.run(config, data=(x[:cut], y[:cut]), test=(x[cut:], y[cut:]))
+    assert result.contribution["path"].relative_error < 0.02
+    return (x[:cut], y[:cut]), (x[cut:], y[cut:]), result
+
+
+def test_regression_reaches_scikit_learns_pooled_r2():
+    x, y = load_diabetes(return_X_y=True)
+    train, test, result = pooled_and_federated(scale(x), y, "regression")
+    assert result.test.metrics["r2"] > LinearRegression().fit(*train).score(*test) - 0.02
+    assert result.test.metrics["mae"] == pytest.approx(
+        abs(result.predict(test[0]) - test[1]).mean()
+    )
+
+
+def test_multilabel_reaches_scikit_learns_pooled_auc():
+    x, y = make_multilabel_classification(2000, random_state=0)
+    train, (x, y), result = pooled_and_federated(scale(x), y, "multilabel")
+    theirs = OneVsRestClassifier(LogisticRegression()).fit(*train).predict_proba(x)
+    assert result.test.metrics["auc"] > roc_auc_score(y, theirs) - 0.02
+    assert result.test.metrics["auc"] == pytest.approx(roc_auc_score(y, result.predict(x)))
+
+
+def test_a_model_with_two_inputs_and_one_that_reads_texts():
+    left, right = keras.Input((2,)), keras.Input((4,))
+    joined = keras.Model([left, right], keras.layers.Dense(3)(keras.ops.hstack([left, right])))
+    settings = {"training.learning_rate": 0.1, "training.epochs": 4}
+    two = fedinspect.run(data=([X[:, :2], X[:, 2:]], Y), model=joined, settings=settings)
+    assert two.rounds[-1].accuracy > 0.7
+    texts, words = (
+        ["good film", "bad film"] * 50,
+        keras.layers.TextVectorization(9, output_mode="count"),
+    )
+    words.adapt(texts)
+    model = keras.Sequential([keras.Input((), dtype="string"), words, keras.layers.Dense(2)])
+    result = fedinspect.run(data=(texts, [1, 0] * 50), model=model, settings=settings)
+    assert result.predict(["bad", "good"]).argmax(axis=1).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("training", "cause"),
+    [
+        ({"optimizer": "adam", "momentum": 0.9}, "momentum"),
+        ({"optimizer": "sdg"}, "Did you mean 'sgd'"),
+        ({"schedule": [1.0]}, "each of the 2 rounds"),
+        ({"class_weights": {"bening": 2}}, "Did you mean 'benign'"),
+    ],
+)
+def test_training_that_cannot_be_done_is_refused(training, cause):
+    with pytest.raises(InputError, match=cause):
+        run(settings={"training": training})
