@@ -21,7 +21,7 @@ import numpy as np
 import fedinspect
 
 NODES, PORT = 4, 8000
-# In the last round the last node dies after it has dealt out its shares. A simulated one just fails.
+# In the last round the last node dies once it has dealt out its shares. A simulated one fails.
 DYING = """
 def dying(message, context, call_next):
     import os, signal

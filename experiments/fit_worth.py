@@ -48,11 +48,11 @@ def fit(cases):
         found = [RIDGE * parameters]
         for game, truth in cases:
             members, matrix = matrices[len(truth)]
-            game = replace(game, curve=parameters[1:].reshape(2, -1), guessing=parameters[0])
+            game = replace(game, curve=parameters.reshape(worth.CURVE.shape))
             found.append(shares_of(matrix @ game.values(members)) - truth)
         return np.concatenate(found)
 
-    start = np.r_[worth.GUESSING, worth.CURVE.ravel()]
+    start = worth.CURVE.ravel()
     return least_squares(errors, start, loss="soft_l1", f_scale=0.02, max_nfev=30).x
 
 
@@ -60,4 +60,4 @@ if __name__ == "__main__":
     given = arguments(__doc__, dict.fromkeys([*EIGHT, *TWO_CLASSES, *SLOW]), seeds=3)
     seeds = range(given.first_seed, given.first_seed + given.seeds)
     found = fit([one for n in given.cases for seed in seeds for one in games(n, seed, given)])
-    print(f"GUESSING = {found[0]:.2f}\nCURVE = {found[1:].reshape(2, -1).round(2).tolist()}")
+    print(found.reshape(worth.CURVE.shape).round(2).tolist())

@@ -37,11 +37,16 @@ _COPY = 0.01
 _RAREST = 0.003
 _COALITIONS = 2**14
 
-CURVE = np.array([[0.48, -0.15, 0.69, -0.39, 0.68, 0.81], [0.67, 0.38, 0.82, 0.53, 0.62, 0.79]])
-"""The weights of `Mixes.features`, for a model that has learnt all and for what it has yet to."""
-GUESSING = 1.24
-"""How far a stratum gains from being the one that a coalition's model guesses."""
-# Both come from `experiments/retraining.py --fit`, on development seeds.
+CURVE = np.array(
+    [
+        [1.76, 0.43, -0.29, 0.72, -0.03, 2.46, 1.23],
+        [0.31, -0.33, 1.68, -0.3, 0.07, -0.15, -0.25],
+        [-1.52, -0.17, 0.3, -0.29, 2.17, -2.47, 0.22],
+    ]
+)
+"""The weights of `Mixes.features`, and last what a stratum gains from being guessed. The first row
+always counts, the second with what is still to be learnt, and the third with few strata."""
+# It was fitted by experiments/fit_worth.py, on development seeds.
 
 
 class Worth(Score):
@@ -235,13 +240,13 @@ class LearningCurve:
     gain: float
     """The final model's headline metric, less that of guessing."""
     curve: Array = field(default_factory=lambda: CURVE)
-    guessing: float = GUESSING
 
     def values(self, coalitions: Array) -> Array:
         features, guessed = self.mixes.features(
             np.vstack([coalitions, np.ones(len(self.mixes.rows))])
         )
-        change = (features[:-1] - features[-1]) @ (self.curve[0] + self.unlearnt * self.curve[1])
+        *weights, guessing = [1, self.unlearnt, 2 / len(self.sizes)] @ self.curve
+        change = (features[:-1] - features[-1]) @ weights
         right = expit(logit(np.clip(self.accuracy, 0.03, 0.97)) + change)
-        values = (right + (1 - right) * guessed[:-1] * self.guessing) @ self.sizes
+        values = (right + (1 - right) * guessed[:-1] * guessing) @ self.sizes
         return np.where(coalitions @ self.mixes.rows > 0, values, self.sizes.max())
