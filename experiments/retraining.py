@@ -71,6 +71,8 @@ def against_retraining(name: str, seed: int, given: Namespace) -> Measures:
                 "harms by 3 points": clear.sum(),
                 "and found": (clear & harmed).sum(),
                 "and worth below 0": (clear & (frame["worth"] < 0)).sum(),
+                "harms by 6 points": (truth >= 2 * CLEAR_HARM).sum(),
+                "and found too": ((truth >= 2 * CLEAR_HARM) & harmed).sum(),
                 "intervals": len(truth),
                 "cover": ((frame["without_low"] <= truth) & (truth <= frame["without_high"])).sum(),
             })  # fmt: skip

@@ -1,7 +1,9 @@
 """The manual's examples run, and it names every setting."""
 
+import doctest
 import re
 import shlex
+import shutil
 import sys
 
 import numpy as np
@@ -10,7 +12,10 @@ import pytest
 from tiny import ROOT, isolated, reviews, save_tiny_bert
 
 import fedinspect
-from fedinspect import config
+import fedinspect.clients
+import fedinspect.contribution
+import fedinspect.strategies
+from fedinspect.config import settings
 from fedinspect.config.loading import load_config
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -31,6 +36,7 @@ def folder(tmp_path_factory):
     reviews()[120:1200].to_csv(folder / "proxy.csv", index=False)
     save_tiny_bert(folder / "vendor-model", head=True)
     save_tiny_bert(folder / "base-model")
+    shutil.copytree(ROOT / "experiments/apps", folder / "apps")
     return folder
 
 
@@ -39,7 +45,7 @@ def folder(tmp_path_factory):
 )
 def test_examples_run(page, folder, monkeypatch):
     """A block with a title is a file, and `console` lines are commands."""
-    program = []
+    program, commands = [], 0
     for kind, title, text in BLOCK.findall(page.read_text()):
         if title:
             (folder / title).write_text(text)
@@ -47,24 +53,46 @@ def test_examples_run(page, folder, monkeypatch):
             program.append(text)
         elif kind == "console":
             for line in text.replace("\\\n", "").splitlines():
+                commands += line.split()[2] != "report" and "--resume" not in line
                 program.append(f"command({shlex.split(line)[2:]}, standalone_mode=False)")
     code = "\n".join(["from fedinspect.cli import app as command", *program])
-    before = set(folder.rglob("result.json")) | set(folder.rglob("sweep.json"))
+
+    def results():
+        return {*folder.rglob("result.json"), *folder.rglob("sweep.json")}
+
+    before = results()
     if '"ray"' in page.read_text():
         isolated([sys.executable, "-c", code], cwd=folder)
     else:
         monkeypatch.chdir(folder)
         monkeypatch.syspath_prepend(folder)
         exec(code, {})
-    assert "$ fedinspect" not in page.read_text() or set(folder.rglob("*.json")) - before
+    assert len(results() - before) == commands
+
+
+PUBLIC = [fedinspect, fedinspect.clients, fedinspect.contribution, fedinspect.strategies]
+
+
+@pytest.mark.parametrize(
+    "thing",
+    [getattr(module, name) for module in PUBLIC for name in module.__all__],
+    ids=lambda thing: getattr(thing, "__name__", "secure_mod"),
+)
+def test_every_public_name_has_an_example_that_runs(thing, folder, monkeypatch):
+    monkeypatch.chdir(folder)
+    names = {name: getattr(module, name) for module in PUBLIC for name in module.__all__}
+    names |= {"fedinspect": fedinspect, "np": np}
+    example = doctest.DocTestParser().get_doctest(thing.__doc__, names, "example", None, None)
+    failed, tried = doctest.DocTestRunner().run(example)
+    assert (failed, tried > 0) == (0, True)
 
 
 def test_every_setting_is_documented():
     text = (ROOT / "docs/configuration.md").read_text()
     sections = [
         kind
-        for kind in vars(config).values()
-        if isinstance(kind, type) and issubclass(kind, config.Section)
+        for kind in vars(settings).values()
+        if isinstance(kind, type) and issubclass(kind, settings.Section)
     ]
     names = {name for section in sections for name in section.model_fields}
     assert sorted(name for name in names if not re.search(rf"[`.\[{{ ]{name}[`\] ]", text)) == []

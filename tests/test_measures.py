@@ -1,6 +1,7 @@
 """Verdicts, diversity and fairness as functions of arrays."""
 
 import itertools
+from argparse import Namespace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
+from tiny import ROOT
 
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.membership import truth, verdicts
@@ -210,3 +212,11 @@ def test_the_share_is_not_inflated_by_shadows_that_show_less_than_the_target(sha
         weaker = verdicts.p_values(random.normal(0.9, size=500), calibration)
         values.append(verdicts.member_share(p, 250, weaker, random)[0])
     assert np.mean(values) == pytest.approx(share, abs=0.04)
+
+
+def test_members_drawn_at_random_are_ordinary(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "experiments")
+    from properties import draw
+
+    found = [draw("generated", "random", seed, Namespace()) for seed in range(5)]
+    assert sum(any(one.values()) for one in found) <= 1

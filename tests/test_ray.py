@@ -14,9 +14,11 @@ from fedinspect import InputError
 only_isolated = pytest.mark.skipif(not can_isolate(), reason="needs a network namespace")
 
 
-def compared(case, bert):
+def compared(case, bert, **environment):
     return json.loads(
-        isolated([sys.executable, TESTS / "programs/on_ray.py", case, bert]).stdout.splitlines()[-1]
+        isolated(
+            [sys.executable, TESTS / "programs/on_ray.py", case, bert], env=environment
+        ).stdout.splitlines()[-1]
     )
 
 
@@ -25,6 +27,12 @@ def test_one_or_two_workers_give_the_same_bits_even_if_one_is_killed(tiny_bert):
         ["1 workers", "2 workers", "a sweep", "a second Ray", "a worker was killed"], True
     )
     assert compared("one_machine", tiny_bert) == expected
+
+
+def test_our_ray_asks_for_its_token(tmp_path):
+    (long := tmp_path / ("as-long-as-on-macos" * 3)).mkdir()
+    found = compared("token", "", TMPDIR=str(long))
+    assert found == {"we are served": True, "a stranger is not": True}
 
 
 @only_isolated

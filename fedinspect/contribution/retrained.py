@@ -30,9 +30,8 @@ NO_EFFECT = 0.015
 """A client has no effect if its whole interval lies within this of zero."""
 ASSUMED_ROWS = 100
 """Behind a metric that doesn't say how many rows it is of."""
-# An interval should cover what a check on other rows finds, and those have an error of their own.
-# Tuned on development seeds of the splits in experiments/retraining.py, for a coverage above 90%.
-_SECOND_SAMPLE = 1.6
+# An interval should cover what a check on as many other rows and seeds finds, with its own error.
+_SECOND_SAMPLE = 2
 _DRAWS_FOR_VALUES = 40
 _DRAWS_FOR_SHARES = 2000
 

@@ -71,6 +71,19 @@ def one_machine(bert):
     return equal | {"a worker was killed": marker.exists()}
 
 
+def token(_):
+    import ray
+
+    with ray_session(None, 1):
+        address = ray.get_runtime_context().gcs_address
+        asking = f"import ray; ray._raylet.GcsClient({address!r}).internal_kv_get(b'key', None, 5)"
+        stranger = subprocess.run([sys.executable, "-c", asking], capture_output=True, text=True)
+        return {
+            "we are served": ray.get(ray.remote(lambda: True).remote()),
+            "a stranger is not": "AuthenticationError" in stranger.stderr,
+        }
+
+
 def two_nodes(bert):
     """The nodes don't have this folder on their path, so `toy_app` must travel to them."""
     scratch = Path(tempfile.mkdtemp(prefix="fi-"))

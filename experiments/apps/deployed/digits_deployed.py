@@ -35,7 +35,7 @@ def train(message: Message, context: Context) -> Message:
     x, y = digits(slice(300 + site, 1200 + 100 * site, context.node_config["num-partitions"]))
     model.load_state_dict(message.content["arrays"].to_torch_state_dict())
     optimizer = torch.optim.SGD(model.parameters(), 0.1)
-    for batch in torch.arange(len(y)).split(32):
+    for batch in torch.arange(len(y)).split(8):
         optimizer.zero_grad()
         nn.functional.cross_entropy(model(x[batch]), y[batch]).backward()
         optimizer.step()
