@@ -15,6 +15,9 @@ Measure = Callable[[Array], Array]
 """From weights by (draw, origin) to a value for each draw, NaN where it is undefined."""
 
 FALSE_FINDINGS = 0.01
+# A few sequels carry much of a sum over pairs, and the bootstrap misses those that a sample lacks.
+# Set on development draws of IMDb, where the plain margin gave twice the stated rate.
+_HEAVY_TAILS = 1.2
 _DRAWS = 300
 _FEWEST_ORIGINS = 3
 # The training rows are a second sample of the same origins, with its own sampling error.
@@ -70,7 +73,7 @@ class Bootstrap:
         if not (np.isfinite(self.plain).any() and np.isfinite(reference.plain).any()):
             return None
         spread = np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
-        margin = ndtri(1 - FALSE_FINDINGS / 2 / tests) * spread
+        margin = ndtri(1 - FALSE_FINDINGS / 2 / tests) * _HEAVY_TAILS * spread
         difference = self.value - reference.value
         return int(np.sign(difference)) if abs(difference) > margin else 0
 
