@@ -1,5 +1,6 @@
 """A run's model on new rows, which are read and encoded as its training rows were."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +9,14 @@ import pandas as pd
 
 from fedinspect.arrays import Array, Inputs, Rows
 from fedinspect.config import DataConfig
-from fedinspect.data.encoding import Column, encode_columns, hash_words, image_inputs, plain_columns
+from fedinspect.data.encoding import (
+    Column,
+    category_codes,
+    encode_columns,
+    hash_words,
+    image_inputs,
+    plain_columns,
+)
 from fedinspect.data.files.cells import read_texts
 from fedinspect.data.files.features import read_features
 from fedinspect.data.files.reading import frame_sheet, read_sheet
@@ -60,9 +68,11 @@ def _inputs(result: Result, model: Any, rows: Any) -> Inputs:
         sheet = _sheet(rows, names, config)
         rows = stacked_cells(sheet, list(map(sheet.spelled, names)))
         rows = read_texts(sheet, names[0]) if rows is None else rows
-    x = as_inputs(rows, "the rows") if np.size(rows) or hasattr(rows, "nnz") else None
-    if x is None:
+    if isinstance(rows, list | tuple) and result.data.input_names:
+        rows = dict(zip(result.data.input_names, rows, strict=False))
+    if not hasattr(rows, "nnz") and not len(rows):
         raise InputError("There are no rows to predict.")
+    x = as_inputs(rows, "the rows")
     if result.data.images:
         return image_inputs(x, config.standardise, is_module(model))[0]
     if x.dtype != object:
@@ -86,10 +96,19 @@ def _columns(result: Result, config: DataConfig, rows: Any, columns: list[Column
         "numeric": [column.name for column in columns if column.categories is None],
         "decimal": config.decimal or ("," if result.data.decimal == "," else None),
     }
-    found = read_features(sheet, list(map(sheet.spelled, names)), config.model_copy(update=kinds))
+    known = {sheet.spelled(name): result.data.columns.get(name, "") for name in names}
+    found = read_features(sheet, list(known), config.model_copy(update=kinds), known)
     frame = found.frame.set_axis(names, axis=1)
     if all(column == Column(name=column.name) for column in columns):
         plain_columns(frame, "as in training")
+    for column in columns:
+        cells = frame[column.name]
+        if column.categories is not None and (new := cells[category_codes(cells, column) < 0]).size:
+            warnings.warn(
+                f"{len(new)} rows have a {column.name!r} that no training row had, such as "
+                f"{new.iloc[0]!r}. The model gets no category for them.",
+                stacklevel=5,
+            )
     return encode_columns(frame, columns)
 
 

@@ -83,10 +83,13 @@ def _load_model(folder: Path, model: Any) -> Any:
             arrays = {name: file.get_tensor(name) for name in json.loads(file.metadata()["order"])}
     except safetensors.SafetensorError as error:
         raise InputError(f"{folder / WEIGHTS} is damaged: {error}") from error
-    if is_module(model):
-        import torch
+    try:
+        if is_module(model):
+            import torch
 
-        model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-    elif model is not None:
-        model.set_weights(list(arrays.values()))
+            model.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
+        elif model is not None:
+            model.set_weights(list(arrays.values()))
+    except (RuntimeError, ValueError) as error:
+        raise InputError(f"The model is not of the build that {folder} trained: {error}") from error
     return arrays if model is None else model

@@ -70,7 +70,11 @@ class Personal(FedAvg):
 
 
 class FedBN(Personal):
-    """`Personal` for batch normalisation, whose arrays the simulator finds itself."""
+    """`Personal` for batch normalisation, whose arrays the simulator finds itself.
+
+    Example:
+        >>> strategy = FedBN(["norm.weight", "norm.bias", "norm.running_mean", "norm.running_var"])
+    """
 
     sum_only = True
 
@@ -79,7 +83,11 @@ class FedBN(Personal):
 
 
 class FedPer(Personal):
-    """`Personal` for the last layer that has weights, whose arrays the simulator finds itself."""
+    """`Personal` for the last layer that has weights, whose arrays the simulator finds itself.
+
+    Example:
+        >>> strategy = FedPer(["head.weight", "head.bias"])
+    """
 
     sum_only = True
 

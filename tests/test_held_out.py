@@ -154,3 +154,17 @@ def test_each_client_gets_just_so_many_classes(clients, each, seed):
 def test_clients_get_the_sizes_asked_for():
     rows = [client.rows for client in run(sizes=[6, 3, 1]).clients]
     assert rows == pytest.approx([273, 136.5, 45.5], abs=1.5)
+
+
+def test_new_rows_are_read_as_the_training_rows_were(tmp_path):
+    days = pd.date_range("2020-01-01", periods=120, freq="3D")
+    frame = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "flag": days.day % 2 > 0})
+    frame = frame.assign(code=np.resize(["1", "2.0", "1.0", "2"], 120), label=days.month > 6)
+    result = fedinspect.run({"data": {"categorical": ["code"]}}, data=frame)
+    assert result.features[2].categories == ["1", "2"]
+    frame[1:2].assign(code=2).to_csv(tmp_path / "one.csv", index=False)
+    assert result.predict(tmp_path / "one.csv") == pytest.approx(result.predict(frame)[1:2])
+    with pytest.raises(InputError, match="day first"):
+        result.predict(frame[:1].assign(day="01/13/2020"))
+    with pytest.warns(match="'code' that no training row had"):
+        result.predict(frame.assign(code=9))

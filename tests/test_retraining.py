@@ -153,3 +153,11 @@ def test_in_a_regression_a_client_with_shuffled_targets_is_worth_least():
     result = fedinspect.run(config, data=clients, validation=(x[340:], y[340:]), model="mlp")
     assert result.validation.headline == "r2"
     assert values(result, "retrained").argmin() == values(result, "worth").argmin() == 0
+
+
+def test_a_model_no_better_than_guessing_gives_no_shares():
+    x = np.random.default_rng(0).normal(size=(300, 30))
+    config = {"federation": {"clients": 3}, "training": {"learning_rate": 1e-9}, "contribution": {}}
+    result = fedinspect.run(config, data=(x, np.arange(300) % 10 == 0))
+    assert {client.share for client in result.clients} == {None}
+    assert "There are no shares" in str(result)

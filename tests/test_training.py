@@ -111,6 +111,13 @@ def test_a_module_with_dropout_and_frozen_weights_follows_the_seed_and_is_stored
         fedinspect.load(tmp_path).predict(X)
 
 
+def test_a_last_batch_of_one_row_does_not_lose_a_module_with_batch_norm():
+    nn = pytest.importorskip("torch").nn
+    module = nn.Sequential(nn.BatchNorm1d(6), nn.Linear(6, 3))
+    result = fedinspect.run(data=[(X[:33], Y[:33]), ROWS], validation=ROWS, model=module)
+    assert [client.rounds for client in result.clients] == [4, 4]
+
+
 def pooled_and_federated(x, y, task):
     cut = len(y) * 3 // 4
     config = {
@@ -145,7 +152,7 @@ def test_a_model_with_two_inputs_and_one_that_reads_texts():
     joined = keras.Model([left, right], keras.layers.Dense(3)(keras.ops.hstack([left, right])))
     settings = {"training.learning_rate": 0.1, "training.epochs": 4}
     two = fedinspect.run(data=([X[:, :2], X[:, 2:]], Y), model=joined, settings=settings)
-    assert two.rounds[-1].accuracy > 0.7
+    assert (two.predict([X[:, :2], X[:, 2:]]).argmax(axis=1) == Y).mean() > 0.7
     texts, words = (
         ["good film", "bad film"] * 50,
         keras.layers.TextVectorization(9, output_mode="count"),

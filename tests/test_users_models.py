@@ -179,10 +179,19 @@ def test_a_model_that_cannot_be_saved_is_not_lost(tmp_path):
     assert np.abs(again.get_weights()[0] - 1).max() > 1e-3
 
 
-def test_a_compiled_loss_and_optimiser_are_the_ones_used():
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        lambda: "adam",
+        lambda: keras.optimizers.RMSprop(0.03, momentum=0.5, clipnorm=0.1),
+        lambda: keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(0.1, 5), 0.3),
+    ],
+    ids=["by name", "clipping", "schedule and decay"],
+)
+def test_a_compiled_loss_and_optimiser_are_the_ones_used(optimizer):
     (x, y), model = table(40), stack((5,), layers.Dense(2, "softmax"))
     loss = keras.losses.CategoricalCrossentropy(label_smoothing=0.4)
-    model.compile(keras.optimizers.RMSprop(0.03), loss)
+    model.compile(optimizer(), loss)
     rows = (x, np.eye(2)[y])
     config = {"training": {"batch_size": 40, "epochs": 3}, "federation": {"rounds": 1}}
     result = fedinspect.run(config, data=[rows, rows], validation=rows, model=model)

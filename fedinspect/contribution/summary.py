@@ -1,5 +1,6 @@
 """A run's rounds as a stored result: totals, shares, and the findings that retraining allows."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -24,6 +25,7 @@ _REPLAYED = (
     "clients {others}. The empty coalition keeps the round's first model. Scores that see no "
     "update credit the plain mean of the updates."
 )
+_ROUNDING = 1e-9
 # Times the greater of the first loss and the trivial one. Sound runs on the splits of
 # experiments/retraining.py stay below 2.
 _DIVERGED_ON_THE_WAY, _DIVERGED_AT_THE_END = 10, 4
@@ -51,11 +53,13 @@ def summarise(
         names, rows = [names[at] for at in order], rows[order]
     scores = {name: score.total(rounds, rows) for name, score in plan.scores.items()}
     trivial = objective and objective.trivial()
+    played = Counter(client for record in rounds for client in record.clients)
     record = RunRecord(
         config={},
         versions=versions(),
         clients=[
-            Client(name=name, rows=round(count)) for name, count in zip(names, rows, strict=True)
+            Client(name=name, rows=round(rows[at]), rounds=played[at])
+            for at, name in enumerate(names)
         ],
         rounds=_summaries(history),
         contribution=scores,
@@ -111,11 +115,17 @@ def _share_out(record: RunRecord) -> None:
     best = min(whole, key=lambda name: record.contribution[name].real, default=None)
     truth = best if best and not record.contribution[best].real else None
     compare(record.contribution, record.scoring.reference, truth)
-    if best is not None and record.diverged is None:
+    if best is not None and record.diverged is None and _gained(record):
         record.scoring.shares_from = best
         shares = shares_of(np.array(record.contribution[best].values)).tolist()
         for client, share in zip(record.clients, shares, strict=True):
             client.share = share
+
+
+def _gained(record: RunRecord) -> bool:
+    """Whether the model is better than guessing. If not, there is nothing to share but noise."""
+    trivial, final = record.validation and record.validation.trivial, record.rounds[-1].headline
+    return trivial is None or final is None or final > max(trivial, 0) + _ROUNDING
 
 
 def _summaries(history: Sequence[RoundRecord]) -> list[RoundSummary]:

@@ -129,7 +129,7 @@ class Worth(Score):
             (final.headline or 0) - baseline,
             np.bincount(self._strata) / len(self._strata),
         )
-        if gain <= 0 or not mixes.rows.any():
+        if gain <= 1e-9 or not mixes.rows.any():
             return "missing, since the final model is no better than guessing"
         accuracy = sizes.max() + (1 - sizes.max()) * gain / (1 - baseline)
         return LearningCurve(

@@ -72,9 +72,7 @@ def encode_columns(features: pd.DataFrame, columns: Sequence[Column]) -> Inputs:
     for column in columns:
         cells = features[column.name]
         if column.categories is not None:
-            known, found = pd.Index(column.categories), cells.cat.categories.astype("str")
-            codes = np.maximum(known.get_indexer(found), known.get_indexer(found.map(_digest)))
-            codes = codes[cells.cat.codes]
+            codes = category_codes(cells, column)
             values.append(codes >= 0)
             places.append(start + codes.clip(0))
         else:
@@ -94,6 +92,13 @@ def encode_columns(features: pd.DataFrame, columns: Sequence[Column]) -> Inputs:
     for value, at in zip(values, places, strict=True):
         x[every, at] = value
     return x
+
+
+def category_codes(cells: pd.Series, column: Column) -> Array:
+    """Each row's place among the column's categories, or -1."""
+    known, found = pd.Index(column.categories), cells.cat.categories.astype("str")
+    codes = np.maximum(known.get_indexer(found), known.get_indexer(found.map(_digest)))
+    return codes[cells.cat.codes]
 
 
 def image_inputs(images: Array, scale: bool | None, channels_first: bool) -> tuple[Array, str]:

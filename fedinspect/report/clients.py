@@ -25,6 +25,16 @@ def statements(result: RunRecord) -> Iterator[str]:
         yield _no_findings(result)
     if result.scoring.shares_from:
         yield _shares(result)
+        if absent := [client.name for client in result.clients if client.rounds == 0]:
+            yield (f"These never trained, so their shares say nothing of them: {listed(absent)}.")
+    elif result.diverged is None and any(
+        score.meaning == "worth" and None not in score.values
+        for score in result.contribution.values()
+    ):
+        yield (
+            f"There are no shares, since by {metric_name(result)} the model is no better than "
+            "guessing. Train it further, or choose another contribution.headline."
+        )
     scores = result.contribution
     if steps := [name for name, score in scores.items() if score.meaning == "step"]:
         yield f"{listed(steps)} {'is' if len(steps) == 1 else 'are'} {_STEP_CREDIT}."
@@ -36,7 +46,7 @@ def statements(result: RunRecord) -> Iterator[str]:
         yield f"Don't act on {listed(others)}, shown only for comparison.{here * bool(unlike)}"
     for name, score in scores.items():
         if incomplete := sum(map(bool, score.missing_rounds)):
-            yield f"For {incomplete:,} clients, {name} lacks some rounds."
+            yield f"{name} lacks some rounds for {incomplete:,} of the clients."
         yield from (f"{name} is {note}." for note in score.notes)
 
 

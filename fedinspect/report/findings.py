@@ -146,6 +146,8 @@ def _reading(result: RunRecord) -> Iterator[str]:
         data.task, "regression targets"
     )
     said = f"The {what} are {listed(data.classes, _CLASSES_LISTED)}."
+    if data.task == "regression" and len(data.classes) == 1:
+        said = "The task is a regression."
     if readings := columns_by_reading(result):
         parts = (f"{reading}: {listed(names)}" for reading, names in readings.items())
         said += f" The columns were read as {'; '.join(parts)}."

@@ -26,6 +26,8 @@ class DataSummary(Record):
     """How each was read."""
     inputs: str | None = None
     """How the model gets them."""
+    input_names: list[str] = []
+    """Where it gets several."""
     images: bool = False
     decimal: str | None = None
     training_rows: int
@@ -60,6 +62,8 @@ class Client(Record):
 
     name: str
     rows: int
+    rounds: int | None = None
+    """In how many its update reached the model."""
     behaviour: list[str] = []
     """The noise and misbehaviour that the config gave it."""
     finding: Finding | None = None

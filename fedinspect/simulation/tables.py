@@ -27,6 +27,7 @@ from fedinspect.simulation.nodes import ClientData, Dealt, Nodes, NodeSetup
 from fedinspect.simulation.strategy import build_strategy, check_personal, client_mods
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
+from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.wrapper import layers
 from fedinspect.versions import digest, digest_of_files
 from fedinspect.workers import LocalPool, Pool
@@ -120,6 +121,7 @@ def add_data(
         classes=list(model.task.names),
         columns=table.readings,
         inputs=learner.inputs,
+        input_names=list(getattr(getattr(table.features, "dtype", None), "names", None) or ()),
         images=table.images,
         decimal=table.decimal,
         training_rows=split.sizes[members].sum(),
@@ -129,6 +131,12 @@ def add_data(
     )
     result.config = _resolved(config, split, learner, federation, result)
     result.features = learner.columns
+    if any(isinstance(one, Personal) and not one.share_mean for one in layers(federation.strategy)):
+        result.notes.append(
+            "The clients kept some layers to themselves. The model's figures, its file and "
+            "its predictions are of the server's, in which those are untrained. Each client's own "
+            "model is measured in `held_out`."
+        )
     exported = cache(partial(model.export, federation.weights))
     if learner.name is config.model.name and hasattr(learner.name, "get_weights"):
         result.notes += exported().notes  # it may have to change the user's own object

@@ -40,6 +40,9 @@ def folded(column: pd.Series) -> pd.Series:
     return as_text(column).str.normalize("NFC").str.replace(r"\s+", " ", regex=True).str.lower()
 
 
+_DATE_ORDERS = ("dates, month first", "dates, day first")
+
+
 def refuse_totals(sheet: Sheet) -> None:
     """Refuse a spreadsheet's last row of sums, which would pass for data."""
     for name, cell in sheet.cells.iloc[-1].items():
@@ -146,11 +149,16 @@ class Written:
         numbers = self.by_row(plain.str.replace(",", ".").where(self.present).astype(float))
         return numbers / 100 if self.unit == "%" else numbers
 
-    def dates(self) -> pd.Series:
-        """By row, as days since 1970, with NaN for a missing one."""
-        values, day_first = self.values.where(self.present), False
+    def dates(self, known: str = "") -> tuple[pd.Series, str]:
+        """By row, as days since 1970 or NaN, with their reading. A `known` one gives the order."""
+        values, day_first, reading = self.values.where(self.present), False, "dates"
         if (slashed := values.str.fullmatch(_YEAR_LAST).fillna(False)).any():
             first, second = values[slashed].str.extract(r"(\d+)\D(\d+)").astype(int).max() > 12
+            if known.startswith(_DATE_ORDERS):
+                day_first = known.startswith(_DATE_ORDERS[True])
+                if second if day_first else first:
+                    self.refuse(slashed, f"the training rows had {known}, unlike this column.")
+                first, second = day_first, not day_first
             if first == second:
                 self.refuse(
                     slashed,
@@ -158,12 +166,12 @@ class Written:
                     "as YYYY-MM-DD, or list the column in data.ignore.",
                 )
             self.refuse(self.present & ~slashed, "{} is not written like the other dates.")
-            day_first = bool(first)
+            day_first, reading = bool(first), _DATE_ORDERS[bool(first)]
         times = pd.to_datetime(
             values.str.upper(), format="mixed", dayfirst=day_first, errors="coerce", utc=True
         )
         self.refuse(self.present & times.isna(), "{} is not a date, as the other cells are.")
-        return self.by_row(days(times))
+        return self.by_row(days(times)), reading
 
     def _mostly(self, like: pd.Series) -> bool:
         """Whether half of the rows are so, or most of the values if they are more than codes."""

@@ -1,7 +1,7 @@
 """A sheet's feature columns, each read as a number, a date or a category."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -35,7 +35,10 @@ class Features:
     decimal: str
 
 
-def read_features(sheet: Sheet, names: Sequence[str], config: DataConfig) -> Features:
+def read_features(
+    sheet: Sheet, names: Sequence[str], config: DataConfig, known: Mapping[str, str] | None = None
+) -> Features:
+    """`known` has the readings of the rows that a model was trained on."""
     categorical = set(map(sheet.spelled, config.categorical))
     numeric = set(map(sheet.spelled, config.numeric))
     if both := categorical & numeric:
@@ -54,14 +57,19 @@ def read_features(sheet: Sheet, names: Sequence[str], config: DataConfig) -> Fea
         elif config.decimal != "," and (plain := _plain_numbers(column)) is not None:
             numbers[name], points = plain[0], points + plain[1]
         elif (cells := Written(sheet, name)).is_dated():
-            numbers[name], readings[name] = cells.dates().to_numpy(), "dates"
+            dates, readings[name] = cells.dates((known or {}).get(name, ""))
+            numbers[name] = dates.to_numpy()
+        elif name in numeric and cells.values[cells.present].isin(["true", "false"]).all():
+            numbers[name] = cells.by_row(cells.values.eq("true").where(cells.present)).to_numpy(
+                float
+            )
         elif name in numeric or cells.is_numeric():
             written[name] = cells
         else:
             categories[name] = _categories(sheet, cells, forced=False)
     decimal = config.decimal or decimal_mark(sheet, written.values(), points)
     if points and decimal == ",":  # the quick reading took points for decimal marks
-        return read_features(sheet, names, config.model_copy(update={"decimal": ","}))
+        return read_features(sheet, names, config.model_copy(update={"decimal": ","}), known)
     for name, cells in written.items():
         numbers[name] = cells.numbers(decimal).to_numpy()
         readings[name] += f" in {cells.unit}" if cells.unit else ""
@@ -106,7 +114,8 @@ def _categories(sheet: Sheet, cells: Written, forced: bool) -> pd.Categorical:
         )
     # "NA" may be North America. Either way it is a category of its own.
     missing = cells.values.isin([word for word in MISSING if word != "na"])
-    return pd.Categorical(cells.by_row(cells.values.where(~missing, "")))
+    values = cells.values.str.replace(r"^(-?\d+)\.0+$", r"\1", regex=True)  # 4.0 is 4
+    return pd.Categorical(cells.by_row(values.where(~missing, "")))
 
 
 def _is_row_id(name: str, values: Array) -> bool:

@@ -18,6 +18,7 @@ FALSE_FINDINGS = 0.01
 # A few sequels carry much of a sum over pairs, and the bootstrap misses those that a sample lacks.
 # Set on development draws of IMDb, where the plain margin gave twice the stated rate.
 _HEAVY_TAILS = 1.2
+_TINY = 1e-12
 _DRAWS = 300
 _FEWEST_ORIGINS = 3
 # The training rows are a second sample of the same origins, with its own sampling error.
@@ -65,15 +66,17 @@ class Bootstrap:
             interval = (max(bounds[0], np.nanmin(ends)), min(bounds[1], np.nanmax(ends)))
         return Estimate(value=known(self.value), interval=interval, truth=known(truth))
 
-    def side_of(self, reference: "Bootstrap", tests: int = 1) -> int | None:
-        """+1 or -1 if it is surely above or below the reference, else 0.
+    def logarithm(self) -> "Bootstrap":
+        """Of a positive measure whose spread grows with its size."""
+        value, plain = (np.log(np.maximum(one, _TINY)) for one in (self.value, self.plain))
+        return Bootstrap(float(value), plain, plain)
 
-        `tests` is how many such comparisons share one finding, and so its rate of error.
-        """
+    def side_of(self, reference: "Bootstrap", rate: float = FALSE_FINDINGS) -> int | None:
+        """+1 or -1 if it is above or below the reference, at that rate of error, and else 0."""
         if not (np.isfinite(self.plain).any() and np.isfinite(reference.plain).any()):
             return None
         spread = np.hypot(np.nanstd(self.plain), np.nanstd(reference.plain))
-        margin = ndtri(1 - FALSE_FINDINGS / 2 / tests) * _HEAVY_TAILS * spread
+        margin = ndtri(1 - rate / 2) * _HEAVY_TAILS * spread
         difference = self.value - reference.value
         return int(np.sign(difference)) if abs(difference) > margin else 0
 

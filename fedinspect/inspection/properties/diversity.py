@@ -7,11 +7,18 @@ from scipy import sparse
 
 from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
-from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure, distribution, known
+from fedinspect.inspection.properties.bootstrap import (
+    FALSE_FINDINGS,
+    Bootstrap,
+    Measure,
+    distribution,
+    known,
+)
 from fedinspect.inspection.properties.similarity import Similarities
 from fedinspect.results.record import Estimate
 from fedinspect.seeds import generator
 
+_OVERLAPS_PART = 0.8  # of the rate of false findings, since it is the keener of the two tests
 _FINDINGS = {1: "narrower", -1: "wider", 0: "ordinary", None: "unknown"}
 
 
@@ -55,6 +62,10 @@ class DiversityInspector:
         usual_overlap = Bootstrap.of(of_proxies, everyone, 0, random)
         similarity = np.full(len(full), np.nan)
         similarity[full] = shown.by_origin(full)
+        side = overlap.logarithm().side_of(
+            usual_overlap.logarithm(), _OVERLAPS_PART * FALSE_FINDINGS
+        )
+        side = side or between.side_of(reference, (1 - _OVERLAPS_PART) * FALSE_FINDINGS)
         return {
             "similarity": draws(shown.of_rows).estimate(truth["of_rows"], (0, 1)),
             "inter_origin_similarity": between.estimate(truth["of_origins"], (0, 1)),
@@ -63,9 +74,7 @@ class DiversityInspector:
             "reference_similarity": reference.estimate(bounds=(0, 1)),
             "vocabulary_overlap": overlap.estimate(truth["overlap"], (0, 1)),
             "reference_overlap": usual_overlap.estimate(bounds=(0, 1)),
-            "finding": _FINDINGS[
-                overlap.side_of(usual_overlap, 2) or between.side_of(reference, 2)
-            ],
+            "finding": _FINDINGS[side],
             "by_origin": distribution(
                 lambda chosen: shown.by_origin(chosen & full),
                 found,

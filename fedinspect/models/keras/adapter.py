@@ -379,7 +379,7 @@ def _own_optimizer(model: keras.Model) -> keras.Optimizer | None:
             "The optimiser's use_ema is not supported, since it starts afresh each round."
         )
     with keras.saving.custom_object_scope(copies.custom_objects(model)):
-        optimizer = type(given).from_config(given.get_config())
+        optimizer = runtime.stateless(type(given)).from_config(given.get_config())
     vars(optimizer).update({k: v for k, v in vars(given).items() if "exclude_from_weight" in k})
     optimizer.build(model.trainable_variables)
     return optimizer

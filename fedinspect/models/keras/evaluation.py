@@ -17,6 +17,7 @@ _TOKENS_PER_PASS = 4096
 _ROWS_PER_PASS = 4096
 _VALUES_PER_PASS = 2**20
 _MULTIPLICATIONS_PER_PASS = 2e10
+_MULTIPLICATIONS_IN_STACK = 2e9  # every model's activations are in memory at once
 _GPU_FACTOR = 8
 
 
@@ -57,7 +58,7 @@ class KerasEvaluator(Evaluator):
     def outputs(self, stack: Array) -> Array:
         network, run = self._network, _compiled_outputs(self._network)
         outputs = np.empty((len(stack), len(self.labels), self.task.units))
-        step = len(stack) if network.stackable else 1
+        step = max(1, int(_MULTIPLICATIONS_IN_STACK / self.cost)) if network.stackable else 1
         for start in range(0, len(stack), step):
             weights = ops.convert_to_tensor(stack[start : start + step], "float32")
             found = [(index, run(weights, *x)) for index, x in passes(network, self.part.x)]

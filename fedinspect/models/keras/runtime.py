@@ -125,3 +125,18 @@ def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:
         edge = (round(rate * 2**16) - 2**15 + 128 + tf.cast(draws[-1], "int32")) // 256
         keep = tf.reshape(draws[:count], tf.shape(inputs)) >= tf.cast(tf.minimum(edge, 127), "int8")
     return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - rate)))
+
+
+def stateless(kind: type[keras.Optimizer]) -> type[keras.Optimizer]:
+    """An optimiser's class with a working `stateless_apply`.
+
+    On TensorFlow, Keras overrides the steps with ones that assign to real variables.
+    """
+    backend, *rest = keras.Optimizer.__mro__[1:]
+    plain = next((one for one in rest if "stateless_apply" in vars(one)), backend)
+    overridden = {
+        name: method
+        for name, method in vars(plain).items()
+        if name in vars(backend) and getattr(kind, name) is vars(backend)[name] and name[:2] != "__"
+    }
+    return type(kind.__name__, (kind,), overridden)

@@ -36,6 +36,8 @@ class TorchModel(Model):
     def train(
         self, starts: Array, clients: Sequence[Rows], recipe: Recipe, seeds: Sequence[int]
     ) -> list[Trained]:
+        if self.batch_norm and min(recipe.batch_size, *map(len, clients)) == 1:
+            raise ValueError("batch normalisation needs batches of two rows or more")
         found = []
         for start in starts:
             for rows, seed in zip(clients, seeds, strict=True):
@@ -67,6 +69,8 @@ class TorchModel(Model):
         total = torch.zeros((), device=network.device)
         for batch in batches(len(rows), None, recipe.batch_size, recipe.epochs, seed):
             index = batch[batch >= 0]
+            if len(index) == 1 and self.batch_norm:  # PyTorch can't normalise one row
+                continue
             outputs = network.call(module, each_input(rows.x, index))
             loss = self._loss(outputs, rows.y[index], recipe)
             total += loss.detach() * len(index)
