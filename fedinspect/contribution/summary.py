@@ -124,7 +124,8 @@ def _share_out(record: RunRecord) -> None:
 
 def _gained(record: RunRecord) -> bool:
     """Whether the model is better than guessing. If not, there is nothing to share but noise."""
-    trivial, final = record.validation and record.validation.trivial, record.rounds[-1].headline
+    trivial = record.validation.trivial if record.validation else None
+    final = record.rounds[-1].headline
     return trivial is None or final is None or final > max(trivial, 0) + _ROUNDING
 
 

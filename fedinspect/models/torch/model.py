@@ -126,7 +126,8 @@ def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.op
 
 def _layers(module: torch.nn.Module) -> tuple[list[str], list[str]]:
     """The arrays of batch normalisation, and those of the last layer that has parameters."""
-    batch_norm, head = [], []
+    batch_norm: list[str] = []
+    head: list[str] = []
     for prefix, layer in module.named_modules():
         start = prefix + "." * bool(prefix)
         if isinstance(layer, torch.nn.modules.batchnorm._BatchNorm):
