@@ -39,17 +39,19 @@ def findings(rows: pd.DataFrame, members, others, proxies, seed: int) -> tuple[s
 @cache
 def movies(path: Path | None) -> pd.DataFrame:
     rows = imdb(path)
-    return rows[rows.groupby("origin").origin.transform("size") >= 2 * SHOWN]
+    return rows.assign(large=rows.groupby("origin").origin.transform("size") >= 2 * SHOWN)
 
 
 def draw(data: str, kind: str, seed: int, given: Namespace) -> Measures:
     """102 members: at random, or those of 297 that most make the set narrow or unfair."""
     rows = movies(given.imdb) if data == "imdb" else generate_reviews(700, 16, seed)
     rows = rows.sample(frac=1, random_state=seed)
-    origins = np.random.default_rng(seed).permutation(np.unique(rows.origin))
+    random, large = np.random.default_rng(seed), rows.get("large", pd.Series(True, rows.index))
+    origins = random.permutation(rows.origin[large].drop_duplicates().sort_values().to_numpy())
     proxies, others, pool = np.split(origins[:699], [300, 402])
     members = pool[:102]
-    if kind != "random":
+    if kind != "random":  # with the proxies of membership.py
+        proxies = np.r_[proxies, random.choice(np.unique(rows.origin[~large]), 600, replace=False)]
         own, words = rows[rows.origin.isin(pool)], WOMEN if kind == "unfair" else HORROR
         merit = own.text.str.contains(rf"\b(?:{'|'.join(words)})\b", case=False).astype(float)
         if kind == "unfair":

@@ -51,6 +51,12 @@ def bert_clients(given: Namespace) -> dict:
     return fedinspect.run(config).seconds
 
 
+def images(given: Namespace) -> dict:
+    data = {"source": "fashion-mnist", "path": given.fashion}
+    config = {"data": data, "federation": {"clients": 100, "rounds": 1}}
+    return fedinspect.run(config | {"contribution": {"scores": ["path"]}}).seconds
+
+
 def table(rows: int, given: Namespace) -> dict:
     values = np.random.default_rng(0).integers(10**4, size=(rows, 10)) / 100
     with tempfile.TemporaryDirectory() as scratch:
@@ -108,6 +114,7 @@ CASES = {
     **{f"rounds-{n}": partial(digits, 10, ["path", "i1i"], rounds=n) for n in (20, 200)},
     "path-100": partial(digits, 100, ["path"], rounds=4),
     "bert-100": bert_clients,
+    "fashion-100": images,
     **{f"table-{n}": partial(table, n) for n in (100_000, 1_000_000)},
     **{f"candidates-{n}": partial(candidates, n) for n in (1000, 10_000)},
     "killed": killed,

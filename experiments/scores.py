@@ -1,4 +1,4 @@
-"""Every score against exact Shapley, under secure aggregation."""
+"""The scores of a round's step against its exact Shapley values, under secure aggregation."""
 
 from argparse import Namespace
 from functools import partial
@@ -74,15 +74,22 @@ def harmful(model: str, seed: int, given: Namespace) -> Measures:
         model, seed, given, [*EVERY, "peer"], clients=20, misbehaviour=plans, label_noise=noise
     )
     bad = np.arange(20) < 4
-    table = {
+    return {
         f"{name} AUC": roc_auc_score(bad, -np.array(s.values, float))
         for name, s in result.contribution.items()
     }
-    flagged = np.array([client.finding != "helped" for client in result.clients])
-    return table | {
-        "bad clients flagged": flagged[bad].mean(),
-        "good clients flagged": flagged[~bad].mean(),
-    }
+
+
+def probation(seed: int, given: Namespace) -> Measures:
+    """Accuracy after 20 rounds with 10 clients, of which two flip their updates."""
+    table = {"clean": run("mlp", seed, given, ["path"], clients=10, rounds=20).rounds[-1].accuracy}
+    for factor in (1, 3):
+        plans = [{"client": at, "kind": "sign-flip", "factor": factor} for at in (0, 1)]
+        for strategy in ("fedavg", "probation"):
+            settings = {"clients": 10, "rounds": 20, "misbehaviour": plans, "strategy": strategy}
+            result = run("mlp", seed, given, ["path"], **settings)
+            table[f"{strategy}, times -{factor}"] = result.rounds[-1].accuracy
+    return table
 
 
 def cheating(kind: str, seed: int, given: Namespace) -> Measures:
@@ -143,6 +150,7 @@ CASES = {
         for noise in ("label", "feature")
     },
     "hospitals": hospitals,
+    "probation": probation,
     **{f"harmful-{model}": partial(harmful, model) for model in ("logistic", "mlp")},
     **{
         f"cheat-{k}": partial(cheating, k)

@@ -13,6 +13,7 @@ from flower_simulation import BACKEND  # it makes Ray keep to itself
 
 
 def main(out, apps):
+    from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
     from flwr.simulation import run_simulation
 
@@ -26,8 +27,13 @@ def main(out, apps):
         module = importlib.import_module(f"digits_{app.name}")
 
         # run_simulation takes no run config.
-        def configured(message, context, call_next, config=config):
-            return call_next(message, replace(context, run_config=config))
+        def configured(message, context, config=config, name=module.__name__):
+            client = importlib.import_module(name).client
+            return client(message, replace(context, run_config=config))
+
+        client = ClientApp()
+        client.train()(configured)
+        client.evaluate()(configured)
 
         def with_config(_, grid, context, config=config, server=module.server):
             context.run_config = config
@@ -35,11 +41,10 @@ def main(out, apps):
                 time.sleep(0.1)
             call(server, grid, context)
 
-        module.client._mods.append(configured)
         (out / app.name).mkdir()
         os.chdir(out / app.name)
         with patch.object(ServerApp, "__call__", with_config):
-            run_simulation(module.server, module.client, 3, backend_config=BACKEND)
+            run_simulation(module.server, client, 3, backend_config=BACKEND)
 
 
 if __name__ == "__main__":
