@@ -10,8 +10,7 @@ from scipy import sparse
 
 from fedinspect.arrays import Array
 from fedinspect.inspection.corpus import Bags, Corpus
-from fedinspect.inspection.usage import Usage, estimate_usage
-from fedinspect.inspection.word_drift import WordDrift, measure_drift
+from fedinspect.inspection.word_drift import Usage, WordDrift, estimate_usage, measure_drift
 from fedinspect.models.bert.checkpoint import Bert
 from fedinspect.models.bert.network import BertNetwork
 from fedinspect.models.keras import runtime
