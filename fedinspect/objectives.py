@@ -43,7 +43,7 @@ def objective(
             from the arrays by name to a number that is higher for a better model.
         x: the rows, which go to the model as they are.
         y: their labels. Whole numbers from 0 are the model's outputs; other classes are numbered
-            in sorted order.
+            in sorted order, or as in a fitted estimator's `classes_`.
         eval: a metric's name, or a function of the labels and the predictions.
         headline: the bounded metric for findings; by default accuracy, AUC or R².
         task: "classification", "multilabel" or "regression", where `y` doesn't make it plain.
@@ -71,6 +71,10 @@ def objective(
         def linear(inputs: Inputs, kind: Task, one_hot: bool) -> tuple[Layout, Task]:
             return linear_layout(model, inputs.shape[1], kind), kind
 
+        if hasattr(model, "classes_"):  # the rows may lack some of them
+            if ((numbers := pd.Index(model.classes_).get_indexer(np.ravel(y))) < 0).any():
+                raise InputError(f"y has a class that is not among the model's {model.classes_}.")
+            y = numbers
         (layout, kind), rows = _fitted(linear, x, y, task or task_of(model))
         rows = Rows(
             np.asarray(x, float) if isinstance(rows.x, np.ndarray) and np.ndim(x) == 2 else rows.x,

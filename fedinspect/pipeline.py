@@ -20,7 +20,7 @@ from fedinspect.prediction import predict
 from fedinspect.progress import Progress
 from fedinspect.quiet import quiet_and_steady
 from fedinspect.report.result import Result
-from fedinspect.results.folder import RESULT, claimed
+from fedinspect.results.folder import RESULT, claimed, set_aside
 from fedinspect.stored import load
 from fedinspect.versions import versions
 from fedinspect.workers import LocalPool, Pool, open_pool
@@ -194,6 +194,9 @@ def _run_app(
         ):
             result = AppRun(project, server, client, pool, progress).result(retraining)
         if folder:
+            result.notes += [
+                f"The app's own {name} is now {new}." for name, new in set_aside(folder)
+            ]
             result.write(folder)
         return result
 

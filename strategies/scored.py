@@ -26,6 +26,7 @@ from fedinspect.messages.names import ANSWER, DROPPED_OUT, EXAMPLES
 from fedinspect.messages.records import named, to_flat
 from fedinspect.messages.updates import update_of
 from fedinspect.report.result import Result
+from fedinspect.report.wording import listed
 from fedinspect.results.rounds import RoundRecord
 from fedinspect.results.run import NO_CLIENTS, RoundSummary
 from fedinspect.secagg.participant import projections_allowed
@@ -401,7 +402,7 @@ class Scored(Wrapper):
             mean, granted = self.secure.mean_update, self.secure.sum.granted
             allowed = min(granted.values())
             refusing = sorted(self.names[node] for node in granted if granted[node] == allowed)
-            refusal = f"missing in rounds in which {', '.join(refusing[:8])} did not allow it"
+            refusal = f"missing in rounds in which no ScoreMod of {listed(refusing)} allowed it"
         ends = [self.history[-1].summary.eval, record.summary.eval]
         before, after = np.array(ends, float).tolist()
         first = to_flat(start)

@@ -110,6 +110,37 @@ class Tuning(FedAvg):
     assert run(app, **{"contribution.scores": ["shapley"]}).rounds[-1].accuracy > 0.9
 
 
+KEEPING = """
+import os
+import h5py
+BEST, calls = [9.0], 0
+
+def evaluate(server_round, parameters, config):
+    global calls
+    calls += 1
+    loss, metrics = measure(parameters[0], np.arange(300))
+    os.makedirs(f"rounds/{server_round}")
+    with h5py.File("last.h5", "w") as file:
+        file["weights"] = parameters[0]
+    if loss < BEST[0]:
+        BEST[0] = loss
+        np.save("partial.npy", parameters[0])
+        os.replace("partial.npy", "best.npy")
+    return loss, metrics | {"calls": calls}
+
+def server_fn("""
+
+
+def test_scoring_leaves_an_apps_files_and_variables_as_its_own_run_does(tmp_path):
+    import h5py
+
+    result = run(changed(tmp_path, "legacy", "\ndef server_fn(", KEEPING))
+    assert [summary.metrics["calls"] for summary in result.rounds] == [1, 2, 3]
+    with h5py.File("last.h5") as file:
+        assert (file["weights"][:] == np.load("best.npy")).all()
+    assert (np.load("best.npy") == result.model["0"]).all()
+
+
 def test_an_app_that_needs_each_update_runs_and_says_that_it_is_not_secure(tmp_path):
     app = changed(tmp_path, "sklearn", "import FedAvg", "import FedMedian as FedAvg")
     assert "not secure" in str(run(app, **{"contribution.scores": ["shapley"]}))

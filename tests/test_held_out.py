@@ -168,3 +168,12 @@ def test_new_rows_are_read_as_the_training_rows_were(tmp_path):
         result.predict(frame[:1].assign(day="01/13/2020"))
     with pytest.warns(match="'code' that no training row had"):
         result.predict(frame.assign(code=9))
+
+
+def test_a_test_file_among_the_clients_files_is_no_client(tmp_path):
+    for seed, name in enumerate(("a", "b", "test")):
+        patients(40, seed).to_csv(tmp_path / f"{name}.csv", index=False)
+    data = {"source": tmp_path, "test": tmp_path / "test.csv"}
+    assert [client.name for client in fedinspect.run({"data": data}).clients] == ["a", "b"]
+    with pytest.raises(InputError, match="can't be the test"):
+        fedinspect.run({"data": data | {"source": tmp_path / "test.csv"}})

@@ -111,3 +111,23 @@ def test_a_wrong_base_is_refused(tiny_bert, saved_model, tmp_path):
         check_base(load_bert(tiny_bert), load_bert(save_tiny_bert(tmp_path, seed=1)))
     with pytest.raises(InputError, match="hidden size is 8"):
         check_base(load_bert(tiny_bert), load_bert(saved_model))
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "cause"),
+    [
+        ("tokenizer_config.json", '{"cls_token": "<s>"}', "cls_token"),
+        ("tokenizer_config.json", '{"truncation_side": "left"}', "end of a long text"),
+        ("added_tokens.json", '{"new york": 9999}', "new york"),
+    ],
+)
+def test_a_tokenizer_that_we_would_read_otherwise_is_refused(tmp_path, file, content, cause):
+    (save_tiny_bert(tmp_path) / file).write_text(content)
+    with pytest.raises(InputError, match=cause):
+        load_bert(tmp_path)
+
+
+def test_a_stray_file_of_weights_is_not_read(tmp_path, tiny_bert):
+    other = save_tiny_bert(tmp_path / "other", seed=1) / "model.safetensors"
+    other.rename(save_tiny_bert(tmp_path / "own") / "model_old.safetensors")
+    assert (load_bert(tmp_path / "own").words == load_bert(tiny_bert).words).all()

@@ -6,6 +6,7 @@ import math
 import keras
 import numpy as np
 import pytest
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, roc_auc_score
 from tiny import run
 
@@ -190,3 +191,13 @@ def test_a_default_that_cannot_be_had_is_left_out_with_a_note():
 def test_a_score_that_cannot_be_had_is_refused(scores, settings, cause):
     with pytest.raises(InputError, match=cause):
         run(scores, settings=settings)
+
+
+@pytest.mark.parametrize("classes", [(1, 2, 3), ("x", "y")])
+def test_an_objective_of_a_fitted_estimator_keeps_its_classes(classes):
+    x = np.random.default_rng(0).normal(size=(200, 4))
+    y = np.array(classes)[np.digitize(x[:, 0], [-0.5, 0.5][: len(classes) - 1])]
+    model, some = LogisticRegression().fit(x, y), y != classes[-1]
+    weights = np.r_[model.coef_.ravel(), model.intercept_]
+    found = fedinspect.objective(model, x[some], y[some]).evaluate(weights).metrics["loss"]
+    assert found == pytest.approx(log_loss(y[some], model.predict_proba(x[some]), labels=classes))

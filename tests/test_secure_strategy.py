@@ -7,12 +7,13 @@ from flwr.serverapp import strategy as flower
 from hypothesis import given
 from hypothesis import strategies as st
 
+import fedinspect
 from fedinspect import InputError
 from fedinspect.clients import secure_mod
 from fedinspect.messages.flower_internals import FIRST_NODE, acting_as_server
 from fedinspect.messages.names import Stage
 from fedinspect.simulation.grid import SimulationGrid
-from fedinspect.strategies import SecureAggregation
+from fedinspect.strategies import Scored, SecureAggregation
 from fedinspect.workers import LocalPool
 
 STAGES = list(Stage)
@@ -241,3 +242,33 @@ def test_an_upload_that_is_delivered_twice_counts_once(monkeypatch):
     monkeypatch.setattr(SimulationGrid, "stream", twice)
     nodes = Nodes([[1.0], [2.0], [6.0]], [1] * 3)
     assert nodes.play() == pytest.approx([3.0])
+
+
+def test_nodes_that_are_silent_outdated_or_without_the_mod_are_named_and_left_out():
+    class Mixed(Nodes):
+        def answer(self, calls):
+            ((message, context),) = calls
+            at = context.node_id - FIRST_NODE
+            if at == 0:
+                return [self.train(message, context)]
+            (reply,) = super().answer(calls)
+            if at == 1:
+                reply.content["secagg"]["version"] = 1
+            return [reply]
+
+    class Lossy(SimulationGrid):
+        def stream(self, messages, timeout=None):
+            replies = super().stream(messages, timeout=timeout)
+            return (one for one in replies if one.metadata.src_node_id != FIRST_NODE + 2)
+
+    models, objective = random_models(7), fedinspect.objective(lambda arrays: arrays["0"].sum())
+    averaging = SecureAggregation(flower.FedAvg(fraction_evaluate=0.0))
+    strategy = Scored(averaging, objective, scores=[])
+    strategy.start(Lossy(Mixed(models, [1] * 7), 7, LocalPool(1)), ArrayRecord([np.zeros(40)]), 1)
+    result = strategy.result()
+    assert result.model["0"] == pytest.approx(models[3:].mean(axis=0))
+    for cause, fault in zip(
+        ("in the clear", "version 1", "in time"), result.rounds[1].faults.values(), strict=True
+    ):
+        assert cause in fault
+    assert str(result).startswith("4 of 7 clients trained")

@@ -28,7 +28,11 @@ def load_table(config: DataConfig, group: str | None = None) -> Table:
     if isinstance(source, str) and source in BUILT_IN_DATA:
         return _built_in(source, config, group)
     wanted = wanted_columns(config)
-    parts = {client: read_sheet(path, wanted, config) for client, path in _files(source).items()}
+    test = Path(config.test).expanduser().resolve() if isinstance(config.test, str) else None
+    files = _files(source, test)
+    if test in map(Path.resolve, files.values()):
+        raise InputError(f"{config.test} is in data.source too, so it can't be the test.")
+    parts = {client: read_sheet(path, wanted, config) for client, path in files.items()}
     held_out = {}
     if isinstance(config.test, str):
         wanted = [name for name in wanted if name != config.client]
@@ -37,13 +41,13 @@ def load_table(config: DataConfig, group: str | None = None) -> Table:
     return table_from_parts(name, parts, held_out, config, group)
 
 
-def _files(source: str | list[str]) -> dict[str, Path]:
+def _files(source: str | list[str], test: Path | None) -> dict[str, Path]:
     """By the client's name, which is the file's; a single file is named ""."""
     if isinstance(source, list):
         paths = [Path(name).expanduser() for name in source]
     elif (folder := Path(source).expanduser()).is_dir():
         visible = (path for path in folder.iterdir() if not path.name.startswith((".", "~$")))
-        paths = sorted(visible)
+        paths = sorted(path for path in visible if path.resolve() != test)
         if odd := [p for p in paths if uncompressed(p).suffix.lower() not in KINDS] or not paths:
             holds = f"holds {odd[0].name}, which is not a table" if paths else "is empty"  # type: ignore[index]
             raise InputError(f"The folder {folder} {holds}. List the files in data.source.")

@@ -61,9 +61,11 @@ def _training(result: RunRecord) -> Iterator[str]:
     how = "with" if result.config["federation"]["secure"] else "without"
     idle = [one.round for one in result.rounds if one.failure == NO_CLIENTS]
     rounds, count = len(result.rounds) - 1 - len(idle), len(result.clients)
+    trained = sum(client.rounds != 0 for client in result.clients)
+    some = f"{trained:,} of " * (trained < count)
     said = (
-        f"{count:,} client{'s' * (count != 1)} trained for {rounds} round{'s' * (rounds != 1)} "
-        f"{how} secure aggregation."
+        f"{some}{count:,} client{'s' * (count != 1)} trained for {rounds} "
+        f"round{'s' * (rounds != 1)} {how} secure aggregation."
     )
     if idle:
         when = (

@@ -7,6 +7,7 @@ import threading
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -57,6 +58,14 @@ def check_free(folder: Path, resume: bool = False) -> None:
             f"{folder} holds {taken[0]}, which this run didn't write and would replace. Move it, "
             "or choose another folder."
         )
+
+
+def set_aside(folder: Path) -> Iterator[tuple[str, str]]:
+    """Rename what a user's code has written under one of our names. Gives the old and the new."""
+    for name in (name for name in _OUTPUTS if (folder / name).exists()):
+        new = next(n for at in count(1) if not (folder / (n := f"app-{at}-{name}")).exists())
+        (folder / name).rename(folder / new)
+        yield name, new
 
 
 def announce(folder: Path, names: Iterable[str]) -> None:

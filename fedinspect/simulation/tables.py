@@ -176,7 +176,9 @@ def _resolved(
 def fingerprint_of(config: Config, split: Split, learner: Learner) -> Fingerprint:
     also = {
         "the initial model": digest(learner.model.initial),
-        "the model's architecture": digest_of_files([], learner.model.architecture),
+        "the model's architecture, loss or optimiser": digest_of_files(
+            [], learner.model.architecture
+        ),
     }
     if config.training.schedule == "cosine":
         also["the number of rounds, which a cosine schedule spans,"] = str(config.federation.rounds)

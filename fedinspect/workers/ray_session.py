@@ -44,6 +44,7 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[None]:
                 yield
         finally:
             ray.shutdown()
+            ray._raylet.Config.initialize("")  # a later Ray may be the user's own
 
 
 def _join(address: str) -> None:
@@ -73,6 +74,7 @@ def private_environment(scratch: Path) -> dict[str, str]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": os.environ.get("RAY_AUTH_TOKEN", _TOKEN),
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # older releases warn without it
         # Without this, Ray swaps 127.0.0.1 for the machine's routable address.
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
     }
@@ -82,10 +84,12 @@ def private_environment(scratch: Path) -> dict[str, str]:
 def _started(scratch: Path, workers: int | None) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
+    from ray._raylet import Config
 
-    # Ray read that last variable when it was imported, which may have been long ago.
+    # Ray read those variables when it was imported, which may have been long ago.
     with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         with patch.dict(os.environ, private_environment(scratch)):
+            Config.initialize("")
             ray.init(
                 "local",
                 num_cpus=workers or cores(),

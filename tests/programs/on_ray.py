@@ -77,7 +77,10 @@ def token(_):
     with ray_session(None, 1):
         address = ray.get_runtime_context().gcs_address
         asking = f"import ray; ray._raylet.GcsClient({address!r}).internal_kv_get(b'key', None, 5)"
-        stranger = subprocess.run([sys.executable, "-c", asking], capture_output=True, text=True)
+        tokenless = os.environ | {"RAY_AUTH_MODE": "disabled"}
+        stranger = subprocess.run(
+            [sys.executable, "-c", asking], capture_output=True, text=True, env=tokenless
+        )
         return {
             "we are served": ray.get(ray.remote(lambda: True).remote()),
             "a stranger is not": "AuthenticationError" in stranger.stderr,

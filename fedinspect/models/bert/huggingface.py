@@ -217,4 +217,16 @@ def _read_tokenizer(folder: Path, name: str) -> Tokenizer:
     tokenizer.add_tokens(
         [t for t in sorted(added, key=added.__getitem__) if tokenizer.token_to_id(t) is None]
     )
+    for key, usual in (("cls_token", "[CLS]"), ("sep_token", "[SEP]")):
+        token = options.get(key) or usual
+        if (token := token if isinstance(token, str) else token["content"]) != usual:
+            raise InputError(
+                f"{name}'s tokenizer has the {key} {token!r}. Only {usual} is supported."
+            )
+    for added_token in tokenizer.get_added_tokens_decoder().values():
+        if " " in added_token.content:
+            raise InputError(
+                f"{name}'s tokenizer has the added token {added_token.content!r}. Tokens with a "
+                "space are not supported."
+            )
     return Tokenizer(tokenizer.to_str())

@@ -374,6 +374,8 @@ def _own_optimizer(model: keras.Model) -> keras.Optimizer | None:
         given = given.inner_optimizer
     if given is None:
         return None
+    if given.gradient_accumulation_steps:
+        raise InputError("gradient_accumulation_steps is not supported. Raise training.batch_size.")
     if given.use_ema:
         raise InputError(
             "The optimiser's use_ema is not supported, since it starts afresh each round."

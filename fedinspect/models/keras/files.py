@@ -1,6 +1,7 @@
 """Models from `.keras` files, in Keras's safe mode, which runs no code from the file."""
 
 import warnings
+import zipfile
 from pathlib import Path
 
 from fedinspect.errors import InputError
@@ -10,6 +11,8 @@ from fedinspect.models.keras.runtime import keras
 
 
 def load_keras(path: Path, compiled: bool = False) -> keras.Model:
+    if path.is_file() and not zipfile.is_zipfile(path):
+        raise InputError(f"{path} can't be loaded: it is damaged, or not a .keras file.")
     try:
         return keras.saving.load_model(path, compile=compiled, safe_mode=True)
     except Exception as error:  # a damaged archive fails in zipfile, json, h5py or Keras

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from fedinspect.messages.names import EXAMPLES
 from fedinspect.messages.records import named, to_record
 from fedinspect.seeds import seeded_globals
 from fedinspect.simulation.grid import SimulationGrid
-from fedinspect.simulation.side_effects import files_restored
+from fedinspect.simulation.side_effects import files_restored, variables_restored
 from fedinspect.strategies.copies import stand_in
 from fedinspect.strategies.replies import metrics_of
 from fedinspect.strategies.screening import screen
@@ -77,10 +78,17 @@ class AppObjective(Objective):
 
 def on_server(evaluate_fn: Callable[..., Any], start: ArrayRecord, rounds: int) -> Measure | None:
     """The function for the first round in which it evaluates at all, so that it is one measure."""
-    for number in dict.fromkeys((0, 1, rounds)):
+    # A legacy strategy's adapter holds the user's own function.
+    own = getattr(layers(getattr(evaluate_fn, "__self__", None))[-1], "evaluate_fn", None)
+
+    def measure(number: int, arrays: ArrayRecord) -> Any:
+        with variables_restored(own or evaluate_fn):
+            return evaluate_fn(number, arrays)
+
+    for number in range(rounds + 1):
         with files_restored():
-            if evaluate_fn(number, start.copy()):
-                return lambda arrays: evaluate_fn(number, arrays)
+            if measure(number, start.copy()):
+                return partial(measure, number)
     return None
 
 
@@ -101,8 +109,8 @@ def on_clients(
         if not (total := sum(found.weights.values())):
             why = next(iter(found.faults.values()), "none has rows to evaluate on")
             raise InputError(
-                f"The app has no evaluate_fn, and its clients don't evaluate ({why}). Name an "
-                "objective in contribution.objective."
+                f"The app has no evaluate_fn, and its clients can't evaluate a model before they "
+                f"have trained ({why}). Name an objective in contribution.objective."
             )
         means = {EXAMPLES: total, **found.partial_metrics}
         for reply, weight in zip(found.replies, found.weights.values(), strict=False):
