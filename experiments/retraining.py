@@ -96,7 +96,7 @@ def cheating(kind: str, seed: int, given: Namespace) -> Measures:
 
 
 def stack_speed(seed: int, given: Namespace) -> Measures:
-    """Exact `retrained` for 8 clients, and a plain run of each coalition. Both are warm."""
+    """Exact `retrained` for 8 clients, and a run of each coalition, plain and secure; all warm."""
     usual = {"seed": seed, "data.source": "digits", "model.name": "mlp", "federation.clients": 8}
     usual |= {"federation.rounds": 20, "federation.secure": False}
 
@@ -108,8 +108,11 @@ def stack_speed(seed: int, given: Namespace) -> Measures:
     seconds()
     stack = seconds(contribution={"scores": ["retrained"], "federations": 255 + 18})
     outsiders = ([at for at in range(8) if code >> at & 1] for code in range(255))
-    loop = sum(seconds(**{"federation.exclude": clients}) for clients in outsiders)
-    return {"stack, s": stack, "loop, s": loop, "ratio": loop / stack}
+    plain, secure = 0.0, 0.0
+    for clients in outsiders:
+        plain += seconds(**{"federation.exclude": clients})
+        secure += seconds(**{"federation.exclude": clients, "federation.secure": len(clients) < 7})
+    return {"stack, s": stack, "plain loop, s": plain, "loop at the defaults, s": secure}
 
 
 def bert(seed: int, given: Namespace) -> Measures:

@@ -109,6 +109,7 @@ def test_a_short_budget_goes_to_the_findings_and_a_longer_one_to_estimates():
 
 def test_retraining_resumes_after_a_kill(tmp_path, monkeypatch):
     config = {"data": {"source": "digits"}, "contribution": {"scores": ["retrained"]}}
+    config["federation"] = {"workers": 1}
     train, calls = retraining.train_stack, []
 
     def counted(blueprint, coalitions, *arguments):

@@ -14,7 +14,7 @@ def mlp_start() -> list[np.ndarray]:
 def _keras_mlp() -> object:
     from fedinspect.models.keras.builtin import build_model
 
-    model = build_model(64, 10, [32], seed=0)
+    model = build_model((64,), 10, [32], seed=0)
     model.set_weights(mlp_start())
     return model
 

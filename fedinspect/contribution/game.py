@@ -45,6 +45,11 @@ class Game:
             self._known.setdefault(key, value)
 
 
+def all_coalitions(players: int) -> Array:
+    """Row `i` has the players whose bits are set in `i`."""
+    return (np.arange(2**players)[:, None] >> np.arange(players) & 1).astype(bool)
+
+
 def coefficients(coalitions: Array, shares: Array, renormalise: bool) -> Array:
     """How much of each client's update goes into each coalition's model."""
     weights: Array = coalitions * shares

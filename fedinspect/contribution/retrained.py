@@ -4,7 +4,7 @@ A coalition is worth the headline metric that a federation of just its members r
 same start and with the same strategy, rounds and batches. The empty one gets the trivial baseline.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import comb
 from typing import Protocol
@@ -13,7 +13,7 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from fedinspect.arrays import Array
-from fedinspect.contribution.game import Game
+from fedinspect.contribution.game import Game, all_coalitions
 from fedinspect.contribution.objective import Outcomes
 from fedinspect.contribution.round import Round, Values
 from fedinspect.contribution.sampled import smallest_budget
@@ -38,6 +38,9 @@ _DRAWS_FOR_SHARES = 2000
 
 class Federations(Protocol):
     """What can train a run's federation again, with any of its clients."""
+
+    def train(self, wanted: Mapping[int, Array]) -> None:
+        """Train those coalitions of each repeat side by side, ahead of `outcomes`."""
 
     def outcomes(self, coalitions: Array, repeat: int) -> Outcomes:
         """For each coalition, the empty one too. Repeat 0 has the run's own seed."""
@@ -95,10 +98,14 @@ class Retrained(Score):
             repeats -= 1
         members = np.eye(count, dtype=bool)
         first = np.vstack([np.ones((1, count), bool), ~members])
-        runs = [federations.outcomes(first, repeat) for repeat in range(repeats)]
-        withouts = _differences(runs, rows)
         # The empty coalition costs nothing, and those of the first repeat are known.
         coalitions = budget - len(first) * (repeats - 1) + 1
+        wanted = dict.fromkeys(reversed(range(repeats)), first)
+        if coalitions >= 2**count:
+            wanted[0] = all_coalitions(count)
+        federations.train(wanted)
+        runs = [federations.outcomes(first, repeat) for repeat in range(repeats)]
+        withouts = _differences(runs, rows)
         gains: Sequence[Estimate | None] = [None] * count
         totals, intervals = self.totals(np.full(count, np.nan)), None
         totals.notes = [

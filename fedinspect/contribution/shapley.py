@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from fedinspect.contribution.game import Game
+from fedinspect.contribution.game import Game, all_coalitions
 from fedinspect.contribution.round import Round, Values
 from fedinspect.contribution.sampled import sampled_shapley, smallest_budget
 from fedinspect.contribution.score import Score, Setting
@@ -41,7 +41,7 @@ def shapley_values(game: Game, *, budget: int = 2**16, random_state: int = 0) ->
         return sampled_shapley(game, budget, np.random.default_rng(random_state))
     count = game.players
     codes = np.arange(2**count)
-    coalitions = (codes[:, None] >> np.arange(count) & 1).astype(bool)
+    coalitions = all_coalitions(count)
     values, sizes = game(coalitions), coalitions.sum(axis=1)
     weights = np.array([1 / (count * math.comb(count - 1, size)) for size in range(count)])
     shapley = []

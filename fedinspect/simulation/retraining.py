@@ -3,8 +3,9 @@
 import contextlib
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -127,20 +128,29 @@ class Retraining:
                 f"Retraining ran {name_of(self._blueprint.strategy)}'s own code again."
             )
 
-    def outcomes(self, coalitions: Array, repeat: int) -> Outcomes:
-        keys = [(repeat, coalition.tobytes()) for coalition in coalitions]
+    def train(self, wanted: Mapping[int, Array]) -> None:
         new = {
-            key: row for key, row in zip(keys, coalitions, strict=True) if key not in self._known
+            repeat: [
+                row for row in rows if row.any() and (repeat, row.tobytes()) not in self._known
+            ]
+            for repeat, rows in wanted.items()
         }
-        if empty := [key for key, row in new.items() if not row.any()]:
-            trivial = None if self._objective.trivial() else to_flat(self._blueprint.start)[None]
-            self._known[empty[0]] = _table(self._objective.outcomes(trivial))[0]
-        for rows, weights in self._train([row for row in new.values() if row.any()], repeat):
+        for repeat, rows, weights in self._train(new):
             table = _table(self._objective.outcomes(weights))
             self._learn(repeat, rows, table)
             self._save(repeat, rows, table)
-        found = np.array([self._known[key] for key in keys])
+
+    def outcomes(self, coalitions: Array, repeat: int) -> Outcomes:
+        self.train({repeat: coalitions})
+        found = np.array(
+            [self._known[repeat, row.tobytes()] if row.any() else self._empty for row in coalitions]
+        )
         return Outcomes(found[:, 0], found[:, 2:], found[:, 1])
+
+    @cached_property
+    def _empty(self) -> Array:
+        trivial = None if self._objective.trivial() else to_flat(self._blueprint.start)[None]
+        return _table(self._objective.outcomes(trivial))[0]
 
     def _choose_strategy(self, final: Array, asked: bool) -> str | None:
         """Settle on code that is safe to run again and makes the run's model, or say why not."""
@@ -149,7 +159,7 @@ class Retraining:
             self._blueprint = replace(blueprint, strategy=twin)
             if is_repeatable(given):
                 return None
-            ((_, (again,)),) = self._train([np.ones(len(blueprint.members), bool)], 0)
+            ((_, _, (again,)),) = self._train({0: [np.ones(len(blueprint.members), bool)]})
             moved = np.linalg.norm(final - to_flat(blueprint.start))
             if np.linalg.norm(again - final) <= _SAME_MODEL * moved:
                 return None
@@ -165,25 +175,34 @@ class Retraining:
         )
         return None
 
-    def _train(self, coalitions: list[Array], repeat: int) -> Iterator[tuple[Array, Array]]:
-        """Some of the coalitions at a time, with their final weights."""
-        if not coalitions:
+    def _train(self, wanted: Mapping[int, list[Array]]) -> Iterator[tuple[int, Array, Array]]:
+        """Some of a repeat's coalitions at a time, with their final weights."""
+        blueprint, repeats, tasks = self._blueprint, [], []
+        for repeat, coalitions in wanted.items():
+            if not coalitions:
+                continue
+            seed = (
+                derive(blueprint.nodes.seed, "repeat", repeat) if repeat else blueprint.nodes.seed
+            )
+            start = (
+                self._start_for(seed) if repeat and self._start_for else to_flat(blueprint.start)
+            )
+            size = max(1, min(_LARGEST_STACK, _WEIGHTS_IN_STACK // len(start)))
+            count = math.ceil(len(coalitions) / (size if can_stack(blueprint) else 1))
+            tasks += [(piece, seed, start) for piece in np.array_split(np.array(coalitions), count)]
+            repeats += [repeat] * count
+        if not tasks:
             return
-        blueprint = self._blueprint
-        seed = derive(blueprint.nodes.seed, "repeat", repeat) if repeat else blueprint.nodes.seed
-        start = self._start_for(seed) if repeat and self._start_for else to_flat(blueprint.start)
-        stacked = can_stack(blueprint)
-        size = max(1, min(_LARGEST_STACK, _WEIGHTS_IN_STACK // len(start))) if stacked else 1
-        pieces = np.array_split(np.array(coalitions), math.ceil(len(coalitions) / size))
         aware = any(isinstance(layer, ScoreAware) for layer in layers(blueprint.strategy))
         trained = self._pool.map(
             _train_piece,
-            [(piece, seed, start) for piece in pieces],
+            tasks,
             self._pool.share((blueprint, self._objective if aware else None, self._own_code)),
             # Users' code, and a strategy's objective, may not bear being run side by side.
             threads=blueprint.nodes.app is None and not (aware or self._own_code),
         )
-        yield from zip(pieces, self._progress(trained, "Retraining", len(pieces)), strict=True)
+        shown = self._progress(trained, "Retraining", len(tasks))
+        yield from zip(repeats, (piece for piece, _, _ in tasks), shown, strict=True)
 
     def _default_budget(self, result: RunRecord, repeats: int) -> int:
         """All federations if that is quick; else enough for estimates, within about a minute."""
