@@ -130,8 +130,8 @@ class Trainer:
             r for k, r in message.content.items() if isinstance(r, ConfigRecord) and k != SECURE
         ]
         recipe = configured(self._recipe, [context.run_config, *records])
-        if correction := message.content.array_records.get(CORRECTION):
-            recipe = replace(recipe, correction=to_flat(correction))
+        if CORRECTION in message.content:
+            recipe = replace(recipe, correction=to_flat(message.content.array_records[CORRECTION]))
         return recipe.in_round(int(message.metadata.group_id))
 
     def _trained(self, calls: Sequence[Call]) -> list[Trained]:

@@ -61,7 +61,9 @@ def has_left(reason: str) -> bool:
 
 def metrics_of(reply: Message) -> Any:
     """The reply's first MetricRecord, or an empty one."""
-    return next(iter(reply.content.metric_records.values()), MetricRecord())
+    # Flower's `metric_records` builds a new mapping at each use.
+    found = next((one for one in reply.content.values() if isinstance(one, MetricRecord)), None)
+    return MetricRecord() if found is None else found
 
 
 def weight_of(reply: Message, key: str) -> float:

@@ -287,7 +287,7 @@ class Scored(Wrapper):
                 and self.names.get(node, _nameless(node)) == _nameless(node)
             ):
                 self.names[node] = f"{name} ({node})" if name in self.names.values() else name
-            for key in (weighted_by(self), EXAMPLES):
+            for key in dict.fromkeys((weighted_by(self), EXAMPLES)):
                 if (weight := weight_of(reply, key)) > 0:
                     self.rows[node] = weight
         return reply

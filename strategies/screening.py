@@ -3,8 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
-from flwr.app import ArrayRecord, Error, Message
+from flwr.app import ArrayRecord, Error, Message, MetricRecord
 from flwr.common.constant import ErrorCode
 
 from fedinspect.messages.updates import BadUpdateError, in_order, model_key
@@ -43,7 +44,7 @@ def screen(
         weight = weight_of(reply, key) if weighed else 1
         try:
             if start is not None:
-                model = reply.content.array_records[model_key(reply.content, start)]
+                model: Any = reply.content[model_key(reply.content, start)]
                 in_order(start, model)
                 found.models[node] = model.copy()
             if not (weight > 0 or (weight == 0 and start is None)):
@@ -68,6 +69,8 @@ def screen(
 
 def _form(reply: Message) -> tuple[object, ...]:
     """What Flower's strategies need to be the same in all replies."""
-    content = reply.content
-    arrays = ((key, frozenset(record)) for key, record in content.array_records.items())
-    return frozenset(arrays), frozenset(content.metric_records)
+    records = reply.content.items()
+    arrays = frozenset(
+        (key, frozenset(one)) for key, one in records if isinstance(one, ArrayRecord)
+    )
+    return arrays, frozenset(key for key, one in records if isinstance(one, MetricRecord))

@@ -1,5 +1,7 @@
 """A client's update: the arrays in its reply, less the model that it was sent."""
 
+from typing import cast
+
 import numpy as np
 from flwr.app import ArrayRecord, RecordDict
 
@@ -13,10 +15,10 @@ class BadUpdateError(Exception):
 
 def model_key(content: RecordDict, like: ArrayRecord | None = None, hint: str = "arrays") -> str:
     """The key of the record that holds the model. Others may hold control variates, say."""
-    keys = [key for key, record in content.items() if isinstance(record, ArrayRecord)]
+    records = {key: record for key, record in content.items() if isinstance(record, ArrayRecord)}
+    keys = list(records)
     if like is not None:
         shapes = sorted(tuple(array.shape) for array in like.values())
-        records = content.array_records
         keys = [k for k in keys if sorted(tuple(a.shape) for a in records[k].values()) == shapes]
     if not keys:
         raise BadUpdateError("its arrays don't have the shapes of the model's")
@@ -24,8 +26,7 @@ def model_key(content: RecordDict, like: ArrayRecord | None = None, hint: str = 
 
 
 def model_of(content: RecordDict) -> ArrayRecord:
-    record: ArrayRecord = content.array_records[model_key(content)]
-    return record
+    return cast(ArrayRecord, content[model_key(content)])
 
 
 def in_order(start: ArrayRecord, trained: ArrayRecord) -> dict[str, Array]:
