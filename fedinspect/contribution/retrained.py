@@ -115,7 +115,8 @@ class Retrained(Score):
             noise = float(np.var([run.values for run in runs], axis=0, ddof=1).mean())
             totals, intervals = self._shapley(federations, count, coalitions, noise, rows, seed)
             alone = federations.outcomes(np.vstack([first[:1], members]), 0)
-            gains = [_negated(change) for change in _differences([alone], rows, 2 * noise)]
+            pooled = 2 * noise, len(first) * (repeats - 1)
+            gains = [_negated(change) for change in _differences([alone], rows, pooled)]
         totals.evaluations += len(first) * (repeats - (intervals is not None))
         worst = np.max([run.losses[1:] for run in runs], axis=0).tolist()
         standings = [
@@ -166,14 +167,16 @@ def federations_needed(count: int, repeats: int, for_values: bool) -> int:
     return (count + 1) * (repeats - 1) + max(shapley, count + 1)
 
 
-def _differences(runs: Sequence[Outcomes], rows: int, seed_variance: float = 0.0) -> list[Estimate]:
+def _differences(
+    runs: Sequence[Outcomes], rows: int, pooled: tuple[float, int] | None = None
+) -> list[Estimate]:
     """Each later federation's metric less the first's, as a check with another seed would find it.
 
-    With one run, `seed_variance` stands for the spread between runs.
+    For one run, `pooled` has the variance between seeds and its degrees of freedom.
     """
     changes = np.array([run.values[1:] - run.values[0] for run in runs])
     count, mean = len(runs), changes.mean(axis=0)
-    by_seed = changes.var(axis=0, ddof=1) if count > 1 else np.full(len(mean), seed_variance)
+    by_seed, degrees = pooled or (changes.var(axis=0, ddof=1), count - 1)
     if runs[0].resampled.size:
         draws = np.mean([run.resampled[1:] - run.resampled[0] for run in runs], axis=0)
         # Models that agree on every row here may yet differ on one that wasn't drawn.
@@ -183,7 +186,7 @@ def _differences(runs: Sequence[Outcomes], rows: int, seed_variance: float = 0.0
         by_rows = (values[1:] * (1 - values[1:]) + values[0] * (1 - values[0])) / rows
     by_rows, by_seed = _SECOND_SAMPLE * by_rows, _SECOND_SAMPLE * by_seed / count
     # Welch and Satterthwaite: few repeats leave their variance uncertain.
-    freedom = max(count - 1, 1) * ((by_rows + by_seed) / np.maximum(by_seed, 1e-12)) ** 2
+    freedom = degrees * ((by_rows + by_seed) / np.maximum(by_seed, 1e-12)) ** 2
     margins = np.maximum(stdtrit(freedom, 0.975), ndtri(0.975)) * np.sqrt(by_rows + by_seed)
     return [
         Estimate(value=value, interval=(max(value - margin, -1), min(value + margin, 1)))

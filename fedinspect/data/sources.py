@@ -30,7 +30,7 @@ def load_table(config: DataConfig, group: str | None = None) -> Table:
     wanted = wanted_columns(config)
     test = Path(config.test).expanduser().resolve() if isinstance(config.test, str) else None
     files = _files(source, test)
-    if test in map(Path.resolve, files.values()):
+    if any(path.resolve() == test for path in files.values()):
         raise InputError(f"{config.test} is in data.source too, so it can't be the test.")
     parts = {client: read_sheet(path, wanted, config) for client, path in files.items()}
     held_out = {}

@@ -1,5 +1,6 @@
 """Joining the user's Ray, or starting one that listens on loopback and contacts nobody."""
 
+import importlib
 import logging
 import os
 import secrets
@@ -44,7 +45,12 @@ def ray_session(address: str | None, workers: int | None) -> Iterator[None]:
                 yield
         finally:
             ray.shutdown()
-            ray._raylet.Config.initialize("")  # a later Ray may be the user's own
+            _read_environment()  # a later Ray may be the user's own
+
+
+def _read_environment() -> None:
+    """Have Ray's core read its `RAY_` variables again."""
+    importlib.import_module("ray._raylet").Config.initialize("")
 
 
 def _join(address: str) -> None:
@@ -84,12 +90,11 @@ def private_environment(scratch: Path) -> dict[str, str]:
 def _started(scratch: Path, workers: int | None) -> Iterator[None]:
     import ray
     from ray._private import ray_constants
-    from ray._raylet import Config
 
     # Ray read those variables when it was imported, which may have been long ago.
     with patch.object(ray_constants, "ENABLE_RAY_CLUSTER", False):
         with patch.dict(os.environ, private_environment(scratch)):
-            Config.initialize("")
+            _read_environment()
             ray.init(
                 "local",
                 num_cpus=workers or cores(),
