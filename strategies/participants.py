@@ -14,6 +14,7 @@ from fedinspect.contribution.peer import SMALLEST_FOLD
 from fedinspect.contribution.round import Values
 from fedinspect.errors import InputError
 from fedinspect.messages.names import AFTER, ANSWER, BEFORE, QUERY, VERSION, Question, check_version
+from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.unmasking import RoundFailedError
 
 from .replay import Replay
@@ -79,7 +80,10 @@ class RoundParticipants:
 
     def mean_gradient(self, members: Array) -> Array | None:
         header = {QUERY: _question(Question.GRADIENT)}
-        total = SecureSum(self.grid, self.number, timeout=self.timeout, header=header)
+        colluding = self.secure.colluding if self.secure else COLLUDING
+        total = SecureSum(
+            self.grid, self.number, timeout=self.timeout, colluding=colluding, header=header
+        )
         nodes = [node for node, member in zip(self.nodes, members, strict=True) if member]
         messages = total.opening(self._message(node, {}) for node in nodes)
         quorum = max(SMALLEST_FOLD, len(nodes) // 2 + 1)

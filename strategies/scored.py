@@ -409,6 +409,7 @@ class Scored(Wrapper):
         round = Round(
             number=number,
             seed=derive(self._seed, "scores", number),
+            clients=np.array(record.clients),
             shares=shares,
             start=first,
             end=to_flat(self.arrays),

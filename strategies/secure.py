@@ -17,6 +17,7 @@ from fedinspect.errors import InputError
 from fedinspect.messages.names import METRICS
 from fedinspect.messages.records import views, wrap
 from fedinspect.messages.updates import model_key
+from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.participant import PLAIN_PROJECTIONS
 from fedinspect.secagg.unmasking import Projection, RoundFailedError
 
@@ -38,7 +39,9 @@ class SecureAggregation(Wrapper):
     Args:
         strategy: gets each client's reply with its own metrics, and the mean as its arrays.
         sum_only: vouches that a strategy of your own needs no more than that.
-        quorum: the share of a round's clients that must stay; by default, a majority.
+        quorum: the share of a round's clients that must stay; by default, a majority. It is
+            never under three where three are asked.
+        colluding: the share of them that may side with the server.
         rows: each node's number of examples, fixed at enrolment. Other claims are rejected.
         keep_uploads: keeps the masked uploads until `project` is called.
         timeout: the seconds to wait for each step's replies.
@@ -57,6 +60,7 @@ class SecureAggregation(Wrapper):
         *,
         sum_only: bool = False,
         quorum: float | None = None,
+        colluding: float = COLLUDING,
         rows: Mapping[int, int] | None = None,
         keep_uploads: bool = False,
         timeout: float | None = TIMEOUT,
@@ -64,7 +68,7 @@ class SecureAggregation(Wrapper):
         check_sum_only(strategy, sum_only)
         super().__init__(strategy)
         self._quorum, self._rows, self.timeout = quorum, rows, timeout
-        self.keep_uploads = keep_uploads
+        self.keep_uploads, self.colluding = keep_uploads, colluding
         self.factors: Mapping[int, float] = {}
         """What multiplies each node's weight. A node with 0 is not asked."""
         self.failure: str | None = None
@@ -79,6 +83,7 @@ class SecureAggregation(Wrapper):
             weighted_by=weighted_by(self.strategy),
             directions=PLAIN_PROJECTIONS * self.keep_uploads,
             timeout=self.timeout,
+            colluding=self.colluding,
         )
         given = arrays.copy()  # some strategies empty the record
         chosen = super().configure_train(server_round, arrays, config, grid)
@@ -101,8 +106,10 @@ class SecureAggregation(Wrapper):
         if not invited:
             return None, None
         quorum = invited // 2 + 1 if self._quorum is None else math.ceil(self._quorum * invited)
+        # Of two, each would learn the other's update.
+        quorum = max(quorum, 3 if invited > 2 else 2)
         try:
-            mean = self.sum.mean(replies, max(2, quorum), self._rows, self.factors)
+            mean = self.sum.mean(replies, quorum, self._rows, self.factors)
         except RoundFailedError as error:
             self.failure = str(error)
             _log.warning(

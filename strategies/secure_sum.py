@@ -21,7 +21,7 @@ from fedinspect.messages.names import (
 )
 from fedinspect.messages.records import to_record, views
 from fedinspect.secagg import fixed_point, keys, shamir
-from fedinspect.secagg.graph import Graph
+from fedinspect.secagg.graph import COLLUDING, Graph
 from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker
 
 from .replies import exchange, sorted_out, weight_of
@@ -44,10 +44,11 @@ class SecureSum:
         weighted_by: str = EXAMPLES,
         directions: int = 0,
         timeout: float | None = None,
+        colluding: float = COLLUDING,
         header: Mapping[str, ConfigRecord] | None = None,
     ) -> None:
         self._grid, self._number, self._timeout = grid, number, timeout
-        self._weighted_by, self._header = weighted_by, header or {}
+        self._weighted_by, self._header, self._colluding = weighted_by, header or {}, colluding
         self._first_step = self._step(Stage.KEYS, {})
         self.want(directions)
         self._uploads: dict[int, ArrayRecord] = {}
@@ -92,7 +93,8 @@ class SecureSum:
         public_keys = self._enrol(replies, rows)
         weights = self.weights = {n: w * (factors or {}).get(n, 1) for n, w in self.weights.items()}
         _require(len(public_keys), quorum)
-        graph = Graph.draw(sorted(public_keys), quorum, self._number)
+        graph = Graph.draw(sorted(public_keys), quorum, self._number, self._colluding)
+        quorum = max(quorum, graph.threshold)
         near = graph.neighbourhoods
 
         def introduction(node: int) -> dict[str, Any]:

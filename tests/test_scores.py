@@ -95,18 +95,18 @@ def test_a_liar_moves_only_the_scores_that_rest_on_its_word():
         assert values(lied, name) - values(honest, name) == pytest.approx([0.2, 0, 0, 0, 0])
 
 
-def test_false_mask_products_are_named_and_leave_no_score():
+def test_false_mask_products_name_the_liar_and_change_no_score():
     result = run(["path"], clients=4, misbehaviour=[{"client": 2, "kind": "false-masks"}])
-    assert all("client-2" in pair for pair in result.rounds[1].disputes)
-    assert result.contribution["path"].values[2] is None
+    assert [pair.count("client-2") for pair in result.rounds[1].disputes] == [1] * 3
+    assert values(result, "path") == pytest.approx(values(run(["path"], clients=4), "path"))
     assert "client-2" in str(result)
 
 
 def test_a_false_gradient_changes_peer_but_never_the_liars_own():
     plan = [{"client": 0, "kind": "false-gradient"}]
     honest, lied = (values(run(["peer"], clients=6, misbehaviour=p), "peer") for p in ([], plan))
-    assert lied[0] == pytest.approx(honest[0], abs=1e-6)
-    assert lied.sum() < honest.sum()
+    assert lied[::2] == pytest.approx(honest[::2], abs=1e-6)  # its half never changes
+    assert (lied[1::2] < honest[1::2]).all()
 
 
 def test_a_client_that_misses_a_round_scores_zero_in_it_and_returns():

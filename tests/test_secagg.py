@@ -7,6 +7,7 @@ import pytest
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.stats import hypergeom
 
 from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import FAILURE_TARGET, Graph, plan
@@ -52,8 +53,8 @@ def test_masks_in_blocks_are_the_plain_aes_stream(size):
 
 
 def test_a_large_federation_gets_a_sparse_graph_that_survives_its_quorum():
-    reach, threshold, failure = plan(1000, 501)
-    assert reach < 60
+    reach, threshold, failure = plan(1000, 501, 100)
+    assert reach < 100
     assert failure <= FAILURE_TARGET
     graph = Graph.draw(range(1000), 501, seed=1)
     assert all(
@@ -70,6 +71,45 @@ def test_a_large_federation_gets_a_sparse_graph_that_survives_its_quorum():
         )
         >= threshold
     )
+
+
+@pytest.mark.parametrize("count", [41, 100, 1000])
+def test_colluders_expose_nobody_though_others_leave(count):
+    random = np.random.default_rng(0)
+    for seed in range(20):
+        graph = Graph.draw(range(count), count // 2 + 1, seed)
+        corrupt, _, honest = map(
+            set, np.split(random.permutation(count), [count // 10, count * 4 // 10])
+        )
+        assert (
+            max(len(corrupt.intersection(own)) for own in graph.neighbourhoods.values())
+            < graph.threshold
+        )
+        assert graph.connects(honest)
+
+
+def test_the_plans_tails_are_hypergeometric():
+    reach, threshold, failure = plan(300, 200, 30)
+    exposed = hypergeom.sf(threshold - 1, 299, 30, 2 * reach)
+    short = hypergeom.cdf(threshold - 1, 299, 199, 2 * reach)
+    assert failure == pytest.approx(300 * (exposed + short), rel=0.01)
+
+
+@pytest.mark.parametrize(
+    ("neighbourhood", "threshold"), [([0, 0], 2), ([1, 2], 2), (list(range(40)), 2)]
+)
+def test_a_client_refuses_a_neighbourhood_that_would_not_hide_it(neighbourhood, threshold):
+    public = [Participant(node).public_keys() for node in neighbourhood]
+    with pytest.raises(RefusedError):
+        Participant(0).share(neighbourhood, public, threshold)
+
+
+def test_a_client_refuses_a_direction_that_packs_several_weights():
+    client = masked_participant(65)
+    client.directions = 1
+    client.reveal([True] * 3)
+    with pytest.raises(RefusedError, match="several weights"):
+        client.project(np.array([[1, 2**30] + [0] * 62], np.int32))
 
 
 def test_groups_that_share_no_masks_are_not_unmasked():

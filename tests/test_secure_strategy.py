@@ -157,6 +157,12 @@ def test_below_the_threshold_nothing_is_unmasked(stage):
     assert stage == Stage.UNMASK or Stage.UNMASK not in nodes.stages
 
 
+def test_two_of_three_are_not_summed():
+    nodes = Nodes(random_models(3), [1] * 3, {0: Stage.UPLOAD})
+    assert nodes.play() is None
+    assert Stage.UNMASK not in nodes.stages
+
+
 def test_a_sparse_graph_with_dropouts_is_exact():
     models = random_models(70)
     leave = {at: STAGES[at % 3] for at in range(0, 70, 4)}
@@ -193,8 +199,8 @@ def test_masks_that_do_not_cancel_never_reach_the_model():
 
 
 def test_row_counts_are_fixed_at_enrolment():
-    nodes = Nodes([[1.0], [1.0], [9.0]], [10, 10, 30])
-    assert nodes.play(rows=dict.fromkeys(range(FIRST_NODE, FIRST_NODE + 3), 10)) == pytest.approx(
+    nodes = Nodes([[1.0], [1.0], [9.0], [1.0]], [10, 10, 30, 10])
+    assert nodes.play(rows=dict.fromkeys(range(FIRST_NODE, FIRST_NODE + 4), 10)) == pytest.approx(
         [1]
     )
     assert "enrolled with 10" in nodes.secure.sum.rejected[FIRST_NODE + 2]

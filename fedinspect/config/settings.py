@@ -169,6 +169,7 @@ class FederationConfig(Section):
     secure: bool = True
     sum_only: bool = False
     quorum: Annotated[Positive, Field(le=1)] | None = None
+    colluding: Annotated[Amount, Field(lt=0.5)] = 0.1
     privacy: PrivacyConfig | None = None
     feature_noise: list[Amount] = []
     label_noise: list[Share] = []

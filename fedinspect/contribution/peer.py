@@ -14,7 +14,6 @@ from fedinspect.contribution.path import GAUSS, points, quadrature
 from fedinspect.contribution.round import Round, Values
 from fedinspect.contribution.score import Score, Setting
 from fedinspect.errors import InputError
-from fedinspect.seeds import generator
 
 FOLDS = 2
 SMALLEST_FOLD = 3
@@ -46,7 +45,7 @@ class Peer(Score):
             )
 
     def directions(self, round: Round) -> Sequence[Array]:
-        if len(round.shares) < _FEWEST_CLIENTS:
+        if np.bincount(_folds(round), minlength=FOLDS).min() < SMALLEST_FOLD:
             return []
         found = [round.participants.mean_gradient(_folds(round) == fold) for fold in range(FOLDS)]
         known = [gradient for gradient in found if gradient is not None]
@@ -69,4 +68,5 @@ def own_gradient(objective: Objective, before: Array, after: Array) -> Array:
 
 
 def _folds(round: Round) -> Array:
-    return generator(round.seed, "folds").permutation(len(round.shares)) % FOLDS
+    """The same all run long: comparing the sums of changing halves would single clients out."""
+    return round.clients % FOLDS

@@ -109,7 +109,7 @@ class Retrained(Score):
         gains: Sequence[Estimate | None] = [None] * count
         totals, intervals = self.totals(np.full(count, np.nan)), None
         totals.notes = [
-            "missing, since the budget covers only the federations that lack one client"
+            "without values, since the budget covers only the federations that findings need"
         ]
         if coalitions >= min(2**count, smallest_budget(count)) and count <= MOST_PLAYERS:
             noise = float(np.var([run.values for run in runs], axis=0, ddof=1).mean())

@@ -71,6 +71,7 @@ class Round:
     Attributes:
         number: from 1.
         seed: for a score's random choices in this round.
+        clients: each participant's number, which it keeps for the whole run.
         shares: each participant's share of the round's examples.
         start, end: the models `M0` and `M`, as flat vectors.
         previous: the `start` of the round before, for a score with `needs_last_step`.
@@ -90,6 +91,7 @@ class Round:
 
     number: int
     seed: int
+    clients: Array
     shares: Array
     start: Array
     end: Array

@@ -74,6 +74,8 @@ def _training(result: RunRecord) -> Iterator[str]:
             else f"in round {listed(list(map(str, idle)))}"
         )
         said += f" The strategy chose no clients {when}."
+    if how == "with" and any(summary.participants == 2 for summary in result.rounds):
+        said += " Where only two took part, each can work out the other's update from the mean."
     yield said + _quality(result)
     if held_out := " ".join(_held_out(result)):
         yield held_out
@@ -138,7 +140,10 @@ def _events(result: RunRecord) -> Iterator[str]:
     if pairs := sorted(
         {" and ".join(pair) for summary in result.rounds for pair in summary.disputes}
     ):
-        yield f"One of each pair lied about their mask, so neither is scored: {listed(pairs)}."
+        yield (
+            f"One of each pair lied about their mask: {listed(pairs)}. A client in several pairs "
+            "is taken as the liar, and the others' numbers are used. Otherwise neither is scored."
+        )
 
 
 def _reading(result: RunRecord) -> Iterator[str]:

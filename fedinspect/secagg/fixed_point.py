@@ -55,3 +55,9 @@ def encode_direction(direction: Array) -> tuple[Array, float]:
     step = length / _DIRECTION_LENGTH or 1.0
     direction /= step
     return np.rint(direction, out=direction).astype(np.int32), step * UNIT
+
+
+def is_direction(integers: Array) -> bool:
+    """Whether they are no longer than `encode_direction` gives, rounding included."""
+    length = np.sqrt(np.einsum("i,i", integers, integers, dtype=float))
+    return bool(length <= _DIRECTION_LENGTH + np.sqrt(len(integers)))

@@ -5,9 +5,17 @@ import random
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from fedinspect.arrays import Array
 
 FAILURE_TARGET = 1e-6
-_LARGEST_COMPLETE = 40
+COLLUDING = 0.1
+"""The usual share of clients that may side with the server. No client accepts a plan for fewer."""
+_LARGEST_COMPLETE, _FARTHEST = 40, 2000
 
 
 @dataclass(frozen=True)
@@ -18,12 +26,14 @@ class Graph:
     """The shares that recover a secret."""
 
     @classmethod
-    def draw(cls, nodes: Sequence[int], quorum: int, seed: int) -> "Graph":
-        """A graph that almost surely works whenever any `quorum` of the nodes stay."""
-        reach, threshold, _ = plan(len(nodes), quorum)
+    def draw(
+        cls, nodes: Sequence[int], quorum: int, seed: int, colluding: float = COLLUDING
+    ) -> "Graph":
+        """A graph that almost surely works, and hides each update, whenever `quorum` nodes stay."""
+        reach, threshold, _ = plan(len(nodes), quorum, int(colluding * len(nodes) + 1e-9))
         if reach is None:
             return cls(dict.fromkeys(nodes, sorted(nodes)), threshold)
-        # The ring is no secret. It only has to be unrelated to who drops out.
+        # The ring is no secret. It only has to be unrelated to who drops out or colludes.
         ring = random.Random(seed).sample(list(nodes), len(nodes))
         steps = range(-reach, reach + 1)
         neighbourhoods = {
@@ -47,24 +57,45 @@ class Graph:
 
 
 @lru_cache(maxsize=64)
-def plan(count: int, quorum: int) -> tuple[int | None, int, float]:
-    """(neighbours on each side, or None for all; share threshold; failure probability)."""
+def plan(count: int, quorum: int, corrupt: int) -> tuple[int | None, int, float]:
+    """(neighbours on each side, or None for all; share threshold; failure probability).
+
+    After Bell et al. (2020): no node has a threshold of corrupt neighbours, each has that many that
+    stay, and the ring holds together without the corrupt and the gone.
+    """
     if count > _LARGEST_COMPLETE:
-        for reach in range(4, (count - 1) // 2):
-            threshold = math.ceil(reach / 3) + 1
-            failure = _failure(count, quorum, reach, threshold)
+        for reach in range(4, min((count - 1) // 2, _FARTHEST)):
+            exposed = count * _tails(count - 1, corrupt, 2 * reach)
+            threshold = int(np.argmax(exposed <= FAILURE_TARGET / 2))
+            threshold = max(threshold, smallest_threshold(2 * reach + 1))
+            short = count * _tails(count - 1, count - quorum, 2 * reach)[2 * reach - threshold + 1]
+            failure = exposed[threshold] + short + _breaks(count, quorum - corrupt, reach)
             if failure <= FAILURE_TARGET:
-                return reach, threshold, failure
-    return None, quorum, 0.0
+                return reach, threshold, float(failure)
+    return None, max(quorum, corrupt + 1, smallest_threshold(count)), 0.0
 
 
-def _failure(count: int, staying: int, reach: int, threshold: int) -> float:
-    """A union bound on some secret lacking shares, or the ring breaking in two places."""
-    others, gone = count - 1, count - staying
-    short = sum(
-        math.comb(staying - 1, kept) * math.comb(gone, 2 * reach - kept)
-        for kept in range(threshold)
-    ) / math.comb(others, 2 * reach)
-    # Each break starts just after a node that stays.
-    breaks = math.comb(staying, 2) * math.comb(gone, 2 * reach) / math.comb(count - 2, 2 * reach)
-    return count * short + breaks
+def smallest_threshold(neighbourhood: int) -> int:
+    """That a client accepts for so many holders of its shares."""
+    return max(2, int(COLLUDING * neighbourhood) + 1)
+
+
+def _tails(count: int, marked: int, drawn: int) -> Array:
+    """The chance of drawing at least 0, 1, ..., `drawn + 1` of the marked nodes."""
+    hits = np.arange(drawn + 2)
+    logs = (
+        _log_comb(marked, hits) + _log_comb(count - marked, drawn - hits) - _log_comb(count, drawn)
+    )
+    return np.cumsum(np.exp(logs)[::-1])[::-1]
+
+
+def _breaks(count: int, sound: int, reach: int) -> float:
+    """A union bound on the ring of the sound nodes breaking in two places, each just after one."""
+    if sound < 2:
+        return 1.0
+    return math.comb(sound, 2) * float(_tails(count - 2, count - sound, 2 * reach)[2 * reach])
+
+
+def _log_comb(count: int, chosen: Any) -> Array:
+    """Minus infinity where there is no such choice."""
+    return gammaln(count + 1) - gammaln(chosen + 1) - gammaln(count - chosen + 1)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from fedinspect.arrays import Array
-from fedinspect.secagg import keys, shamir
+from fedinspect.secagg import fixed_point, keys, shamir
+from fedinspect.secagg.graph import smallest_threshold
 from fedinspect.secagg.masks import apply_masks, mask_products, pair_sign
 
 PLAIN_PROJECTIONS = 3
@@ -48,7 +49,9 @@ class Participant:
     ) -> list[bytes]:
         """Sealed shares of both secrets, one for each member of the neighbourhood."""
         self._step(1)
-        if not 2 <= threshold <= len(neighbourhood):
+        if len(set(neighbourhood)) < len(neighbourhood) or self.node not in neighbourhood:
+            raise RefusedError("its neighbourhood must hold itself and others, each once")
+        if not smallest_threshold(len(neighbourhood)) <= threshold <= len(neighbourhood):
             raise RefusedError(
                 f"a threshold of {threshold} among {len(neighbourhood)} clients is unsafe"
             )
@@ -103,6 +106,10 @@ class Participant:
             raise RefusedError(
                 f"it answers {allowed} projections of {self.size - 1} parameters, "
                 f"not {len(directions)} of {directions.shape[1]}"
+            )
+        if not all(map(fixed_point.is_direction, directions)):
+            raise RefusedError(
+                "a direction has entries so large that it could read several weights"
             )
         return mask_products(self.pair_seeds, directions)
 

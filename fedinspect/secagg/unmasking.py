@@ -1,8 +1,9 @@
 """The server's arithmetic: removing masks from the sum, and from projections of each upload."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 
 import numpy as np
 
@@ -84,7 +85,14 @@ class Unmasker:
             node: dict(zip(self._graph.neighbours(node, self._shared), report, strict=True))
             for node, report in reports.items()
         }
-        projection = Projection()
+        pairs = ((node, other) for node in sorted(said) for other in said[node] if other in said)
+        projection = Projection(
+            disputes=[(a, b) for a, b in pairs if a < b and (said[a][b] != said[b][a]).any()]
+        )
+        # One liar can put another node into one dispute at most.
+        for node, count in Counter(chain.from_iterable(projection.disputes)).items():
+            if count > 1:
+                del said[node]
         for node, upload in uploads.items():
             seeds, signs = zip(*self._known_masks(node), strict=True)
             terms = list(zip(mask_products(list(seeds), directions), signs, strict=True))
@@ -93,8 +101,6 @@ class Unmasker:
                 ends = [said[a][b] for a, b in ((node, other), (other, node)) if a in said]
                 if len(ends) == 2 and (ends[0] != ends[1]).any():
                     complete = False
-                    if node < other:
-                        projection.disputes.append((node, other))
                 elif ends:
                     terms.append((ends[0], -pair_sign(node, other)))
                 else:
@@ -106,7 +112,6 @@ class Unmasker:
                 for term, sign in terms:
                     product = product + term if sign > 0 else product - term
                 projection.values[node] = product.view(np.int64).astype(np.float64)
-        projection.disputes.sort()
         return projection
 
     def _known_masks(self, node: int) -> list[tuple[bytes, int]]:

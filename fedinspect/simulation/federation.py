@@ -188,6 +188,7 @@ class Federation:
             self._steered,
             sum_only=federation.sum_only,
             quorum=federation.quorum,
+            colluding=federation.colluding,
             rows=rows,
             timeout=federation.timeout,
         )

@@ -17,7 +17,7 @@ _USUAL_NODES = 2  # as in Flower's own simulation
 _SETTINGS_OF_OURS = ("seed", "contribution", "federation")
 _FEDERATION_SETTINGS = (
     *("clients", "exclude", "run_config", "timeout", "secure", "sum_only", "quorum", "privacy"),
-    *("dropout", "misbehaviour", "backend", "workers", "ray_address"),
+    *("colluding", "dropout", "misbehaviour", "backend", "workers", "ray_address"),
 )
 
 
