@@ -10,6 +10,7 @@ from scipy.optimize import least_squares
 from splits import EIGHT, SLOW, TWO_CLASSES, federation
 
 from fedinspect.contribution import worth
+from fedinspect.contribution.game import all_coalitions
 from fedinspect.contribution.totals import shares_of
 
 RIDGE = 0.1
@@ -35,7 +36,7 @@ def games(name, seed, given):
 
 def shapley_matrix(count):
     """All coalitions, and the matrix that turns their values into Shapley values."""
-    members = np.arange(2**count)[:, None] >> np.arange(count) & 1
+    members = all_coalitions(count)
     weights = np.array([1 / (count * comb(count - 1, size)) for size in range(count)] + [0])
     sizes = members.sum(axis=1, keepdims=True)
     return members, np.where(members, weights[sizes - 1], -weights[sizes]).T

@@ -26,8 +26,7 @@ _REPLAYED = (
     "update credit the plain mean of the updates."
 )
 _ROUNDING = 1e-9
-# Times the greater of the first loss and the trivial one. Sound runs on the splits of
-# experiments/retraining.py stay below 2.
+# Times the greater of the first loss and the trivial one.
 _DIVERGED_ON_THE_WAY, _DIVERGED_AT_THE_END = 10, 4
 
 

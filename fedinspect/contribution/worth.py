@@ -32,7 +32,7 @@ FIRST_ROUNDS = 4
 _MOST_STRATA, _QUANTILES, _ROWS_IN_STRATUM = 50, 4, 256
 _MOST_DIRECTION_VALUES = 2**28
 _RIDGE = 0.03
-# Honest updates differ from the last step by ten times this, even between like clients.
+# An update that differs from a multiple of the last step by less than this part is a copy.
 _COPY = 0.01
 _RAREST = 0.003
 _COALITIONS = 2**14
@@ -46,7 +46,7 @@ CURVE = np.array(
 )
 """The weights of `Mixes.features`, and last what a stratum gains from being guessed. The first row
 always counts, the second with what is still to be learnt, and the third with few strata."""
-# It was fitted by experiments/fit_worth.py, on development seeds.
+# It was fitted on development seeds, and experiments/fit_worth.py fits it anew.
 
 
 class Worth(Score):

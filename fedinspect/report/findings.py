@@ -106,7 +106,7 @@ def _quality(result: RunRecord) -> str:
 
 
 def _held_out(result: RunRecord) -> Iterator[str]:
-    key, name = (result.validation and result.validation.headline) or "", metric_name(result)
+    key, name = result.headline, metric_name(result)
     form, rows = ".1%" if "accuracy" in key else ".3f", "test" if result.test else "validation"
 
     def shown(measured: Measured) -> str:

@@ -33,5 +33,5 @@ def points(change: Estimate | None) -> str:
 
 def metric_name(result: RunRecord) -> str:
     """Of the headline metric."""
-    name = (result.validation and result.validation.headline) or "accuracy"
+    name = result.headline or "accuracy"
     return _METRICS.get(name, name)

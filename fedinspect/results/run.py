@@ -165,13 +165,17 @@ class RunRecord(Record):
     seconds: dict[str, float] = {}
     """By stage and by score: all that differs between two runs with one seed."""
 
+    @property
+    def headline(self) -> str:
+        """The name of the headline metric, or "" if there is none."""
+        return (self.validation and self.validation.headline) or ""
+
     def mean_over_clients(self, which: str) -> float | None:
         """The headline metric of "held_out", "alone" or "alone_on_all", weighted by its rows."""
-        headline = (self.validation and self.validation.headline) or ""
         found = [getattr(client, which) for client in self.clients]
-        found = [one for one in found if one is not None and headline in one.metrics]
+        found = [one for one in found if one is not None and self.headline in one.metrics]
         rows = sum(one.rows for one in found)
-        return sum(one.rows * one.metrics[headline] for one in found) / rows if rows else None
+        return sum(one.rows * one.metrics[self.headline] for one in found) / rows if rows else None
 
     def to_frame(
         self, table: Literal["clients", "rounds", "origins"] | None = None
@@ -185,8 +189,7 @@ class RunRecord(Record):
             return self.inspection.to_frame()
         if table == "rounds":
             return pd.DataFrame([summary.model_dump() for summary in self.rounds])
-        headline = (self.validation and self.validation.headline) or ""
-        frame = pd.DataFrame([_client_row(client, headline) for client in self.clients])
+        frame = pd.DataFrame([_client_row(client, self.headline) for client in self.clients])
         scores = {name: pd.array(s.values, float) for name, s in self.contribution.items()}
         return frame.assign(**scores)
 

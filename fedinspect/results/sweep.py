@@ -73,9 +73,9 @@ class SweepRecord(Record):
 def _measures(result: RunRecord) -> Iterator[tuple[str, str, float | None]]:
     yield "accuracy", "", result.rounds[-1].accuracy
     yield "loss", "", result.rounds[-1].loss
-    if result.validation and result.validation.headline not in (None, "accuracy"):
-        yield str(result.validation.headline), "", result.rounds[-1].headline
-    headline = (result.validation and result.validation.headline) or ""
+    headline = result.headline
+    if headline not in ("", "accuracy"):
+        yield headline, "", result.rounds[-1].headline
     for name, measured in (("test", result.test), ("pooled", result.pooled)):
         for key in (headline, "loss") if measured else ():
             yield f"{name}.{key}", "", measured.metrics.get(key) if measured else None

@@ -11,8 +11,6 @@ from fedinspect.arrays import Array
 UNIT = 2.0**-30
 LARGEST_ENTRY = 2.0**62 * UNIT
 _DIRECTION_LENGTH = 2.0**20
-LARGEST_PRODUCT = 2.0**63 * UNIT / _DIRECTION_LENGTH
-"""Of an upload with a direction of length 1. A larger one wraps around."""
 _BLOCK = 2**16  # values that fit the processor's cache
 
 

@@ -63,10 +63,9 @@ def add_held_out(
 ) -> None:
     data, members = federation.blueprint.nodes.data, federation.blueprint.members
     assert data is not None
-    assert result.validation is not None
     index = split.test if len(split.test) else split.validation
     rows = rows_of(index) if len(split.test) else data.validation
-    held = HeldOut(data.model, rows, split.holders[index], str(result.validation.headline))
+    held = HeldOut(data.model, rows, split.holders[index], result.headline)
     outputs, order = held.outputs(federation.weights), np.argsort(held.holders, kind="stable")
     own_rows = np.split(order, np.cumsum(np.bincount(held.holders, minlength=len(split.names))))
     result.test = held.measure(outputs) if len(split.test) else None

@@ -64,7 +64,7 @@ def users_recipe(config: Config, split: Split, model: Any) -> Recipe:
     if loss is not None:
         if training.class_weights is not None:
             raise InputError("training.loss is your own: give that the class weights.")
-        recipe = replace(recipe, loss=loss() if isinstance(loss, type) else loss)
+        recipe = replace(recipe, loss=plugins.instance(loss))
     if not own:
         return recipe
     rate = _own_rate(training, model, own)
