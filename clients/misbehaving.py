@@ -10,6 +10,7 @@ from flwr.common.constant import ErrorCode
 
 from fedinspect.arrays import Array
 from fedinspect.config import Misbehaviour
+from fedinspect.messages.checksum import CHECKSUM, checksum
 from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import ARRAYS, DROPPED_OUT, METRICS, QUERY, SECURE, Question, Stage
 from fedinspect.messages.records import to_record, view, views, wrap
@@ -21,7 +22,7 @@ from .local_data import client_of
 Plans = Mapping[int, Sequence[Misbehaviour]]
 _LAST_MODEL = "replay.last-model"
 _DEFAULT_FACTORS = {"scale": 3.0, "liar": 0.1}
-_STAGES = list(Stage)
+_STAGES: list[Stage] = [stage for stage in Stage if stage != Stage.END]
 _FALSE_PRODUCT = np.uint64(2**45)
 
 
@@ -59,6 +60,7 @@ class DropoutMod:
         step: Any = message.content.get(SECURE, {})
         training = trains(message) and QUERY not in message.content
         stage = step.get("stage") if training else Stage.PROJECT
+        stage = Stage.PROJECT if stage == Stage.END else stage
         if self.has_left(message.metadata.group_id, client_of(context), stage):
             return Message(Error(ErrorCode.NODE_UNAVAILABLE, DROPPED_OUT), reply_to=message)
         return call_next(message, context)
@@ -103,6 +105,7 @@ class LyingMod:
             if projects and plan.kind == "false-masks":
                 products = views(reply.content.array_records[ARRAYS])[0]
                 reply.content[ARRAYS] = to_record([products - _FALSE_PRODUCT])
+                reply.content[SECURE][CHECKSUM] = checksum(reply.content)  # type: ignore[assignment]
             elif reports and plan.kind == "liar":
                 said: Any = reply.content[METRICS]
                 # Its model alone looks better, and the model without it worse.

@@ -21,9 +21,11 @@ from fedinspect.messages.names import (
     BEFORE,
     CONSENT,
     EXAMPLES,
+    GRADIENT,
     METRICS,
     QUERY,
     SECURE,
+    SPENT,
     TRANSIENT,
     TRUE_REPORT,
     UPDATE,
@@ -34,11 +36,12 @@ from fedinspect.messages.names import (
 from fedinspect.messages.records import to_flat, to_record
 from fedinspect.messages.updates import BadUpdateError, model_key, model_of, update_of
 
-from . import vault
+from . import allowance, vault
 from .local_data import hosted
-from .secure import SECRETS, SecureMod, refusal
+from .refusal import refusal
+from .secure import SecureMod, secrets_of
 
-MOST_NUMBERS = 1000
+_TRAINED = f"{TRANSIENT}metrics"
 Source = Objective | Callable[[Context], Objective] | None
 
 
@@ -52,8 +55,10 @@ class ScoreMod:
         shared: an objective on the server's validation rows, or a function from the context to
             one. `i1i`, `l1o` and `fp` need it under secure aggregation.
         own: the same on the node's own rows, for `eee`, `ee` and `peer`.
-        most_numbers: how many products of its updates with the gradient of one class the server
-            may learn in the whole run. They show which classes it holds; 0 refuses them.
+        most_numbers: how many numbers about its rows the server may learn in the whole run:
+            metrics, reports and projections. Beyond that it gives its app's metrics alone.
+        by_class: allows projections on the gradient of one class, which `worth` needs. They show
+            which classes the node holds.
         largest_in_state: as for `SecureMod`.
 
     Returns:
@@ -71,11 +76,13 @@ class ScoreMod:
         shared: Source = None,
         own: Source = None,
         *,
-        most_numbers: int = MOST_NUMBERS,
+        most_numbers: float = allowance.MOST_NUMBERS,
+        by_class: bool = True,
         largest_in_state: float = vault.LARGEST_IN_STATE,
     ) -> None:
         self._sources = {"shared": shared, "own": own}
-        self._most_numbers, self._largest_in_state = most_numbers, largest_in_state
+        self._consent = {"most-numbers": most_numbers, "by-class": by_class}
+        self._largest_in_state = largest_in_state
         self.keeps_update = shared is not None or own is not None
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -86,17 +93,23 @@ class ScoreMod:
             if reply.has_content():
                 name = str(config.get("name", config.get("partition-id", "")))
                 reply.content[ANSWER] = ConfigRecord({"version": VERSION, "name": name})
+                metrics = [one for one in reply.content.values() if isinstance(one, MetricRecord)]
+                if metrics and self._sources["own"] is not None:
+                    context.state[_TRAINED] = metrics[0].copy()
             return reply
         query: Any = message.content[QUERY]
         if mismatch := check_version(query, "the server"):
             return refusal(message, mismatch)
         answer = ConfigRecord({"version": VERSION})
-        if query["question"] == Question.GRADIENT:
-            mod = SecureMod(largest_in_state=self._largest_in_state)
-            names = f"{TRANSIENT}gradient.secrets", f"{TRANSIENT}gradient"
-            reply = mod.take_part(message, context, self.gradient, *names)
-        else:
+        if query["question"] != Question.GRADIENT:
             reply = Message(self._report(query, message, context, answer), reply_to=message)
+        elif SECURE in message.content:  # no SecureMod has come first
+            mod = SecureMod(largest_in_state=self._largest_in_state)
+            reply = mod.take_part(message, context, self.gradient, GRADIENT)
+        elif secrets_of(GRADIENT) in context.state and not context.state[secrets_of(GRADIENT)]:
+            reply = self.gradient(message, context)
+        else:
+            reply = refusal(message, "it was asked for its gradient in the clear")
         if reply.has_content():
             reply.content[ANSWER] = answer
         return reply
@@ -105,15 +118,15 @@ class ScoreMod:
         """This node's mean gradient along the round's step, for its fold's secure sum."""
         objective = self._objective("own", context)
         slope = own_gradient(objective, *_ends(message))
-        rows = MetricRecord({EXAMPLES: objective.rows or 1})
+        rows = MetricRecord({EXAMPLES: context.state[_TRAINED].get(EXAMPLES, 1)})  # type: ignore[dict-item]
         return Message(RecordDict({ARRAYS: to_record([slope]), METRICS: rows}), reply_to=message)
 
     def _train(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
         state = context.state
         # A simulated node has a ScoreMod of its own, which needs the update.
         keep = self.keeps_update or (hosted.get() and state[CONSENT]["keep"])
-        state[CONSENT] = ConfigRecord({"keep": keep, "most-numbers": self._most_numbers})  # type: ignore[dict-item]
-        if SECURE in message.content or SECRETS in state or not self.keeps_update:
+        state[CONSENT] = ConfigRecord({"keep": keep, **self._consent})  # type: ignore[dict-item]
+        if SECURE in message.content or secrets_of(UPDATE) in state or not self.keeps_update:
             return call_next(message, context)
         start = model_of(message.content).copy()
         reply = call_next(message, context)
@@ -133,6 +146,8 @@ class ScoreMod:
             if not (wanted := [name for name in query["wanted"] if name.startswith(rows)]):
                 continue
             try:
+                if len(report) + len(wanted) > allowance.left(context.state):
+                    raise PermissionError("it has given all the numbers that its ScoreMod allows")
                 objective = self._objective(rows, context)
                 update = vault.read(context.state, UPDATE)[: len(before)]
                 start, end, change = map(objective.part.take, (before, after, update))
@@ -144,6 +159,7 @@ class ScoreMod:
                 )
             except Exception as error:  # whatever a user's objective raises
                 answer["failure"] = f"on its {rows} rows, {type(error).__name__}: {error}"
+        allowance.give(context.state, len(report))
         context.state[TRUE_REPORT] = report.copy()
         return RecordDict({METRICS: report})
 
@@ -151,6 +167,8 @@ class ScoreMod:
         source = self._sources[rows]
         if source is None:
             raise LookupError(f"its ScoreMod has no `{rows}` objective")
+        if rows == "own" and SPENT in context.state:
+            raise PermissionError("anything of its own rows would bypass its privacy noise")
         return source if isinstance(source, Objective) else source(context)
 
 

@@ -1,44 +1,54 @@
 """The client's half of secure aggregation, as a Flower mod."""
 
+import hashlib
 import json
 import logging
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Error, Message, RecordDict
+from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
-from flwr.common.constant import ErrorCode
 
-from fedinspect.arrays import Array, flatten
+from fedinspect.arrays import Array, Layout, flatten
+from fedinspect.messages.checksum import CHECKSUM, checksum
 from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import (
     ANSWER,
     ARRAYS,
     CONSENT,
-    NUMBERS_GIVEN,
+    GRADIENT,
     QUERY,
     SECURE,
     TRANSIENT,
     UPDATE,
     VERSION,
+    WAS_CLIPPED,
     WRAPPED,
+    Question,
     Stage,
     check_version,
 )
 from fedinspect.messages.records import named, to_record, views
 from fedinspect.messages.updates import BadUpdateError, in_order, model_key, update_of
+from fedinspect.privacy import clipping
 from fedinspect.secagg import fixed_point
 from fedinspect.secagg.participant import (
     PLAIN_PROJECTIONS,
+    Limits,
     Participant,
     RefusedError,
     projections_allowed,
 )
+from fedinspect.secagg.roster import Roster
 
-from . import vault
+from . import allowance, vault
 from .local_data import hosted
+from .refusal import refusal
 
-SECRETS = f"{TRANSIENT}secrets"
+_ANSWERED = f"{TRANSIENT}answered"
+_ROUNDS_REMEMBERED, _BYTES_COMPARED = 256, 2**14
 _log = logging.getLogger("flwr")
 
 
@@ -47,9 +57,14 @@ class SecureMod:
 
     Put it before any mod that clips or adds noise, so that it masks what they give. It covers
     `train` and `train.<action>` messages, and every `ArrayRecord` in the reply. `secure_mod` is
-    one with the defaults.
+    one with the defaults. If the node config names the files `signing-key` and `roster`, the node
+    masks only with members of that roster.
 
     Args:
+        fewest: the fewest clients, itself included, that it will be summed with. Where its
+            neighbourhood or its roster has three, it asks for three.
+        colluding: the share of its neighbours that may side with the server.
+        overweight: how many times more than its neighbours' rows its own may count.
         largest_in_state: the bytes of an update that may wait in the node's state. A larger one
             waits, encrypted, in a temporary file.
 
@@ -59,32 +74,45 @@ class SecureMod:
 
     Example:
         >>> from flwr.clientapp import ClientApp
-        >>> app = ClientApp(mods=[secure_mod])
+        >>> app = ClientApp(mods=[SecureMod(fewest=5)])
     """
 
-    def __init__(self, *, largest_in_state: float = vault.LARGEST_IN_STATE) -> None:
+    def __init__(
+        self,
+        *,
+        fewest: int = Limits.fewest,
+        colluding: float = Limits.colluding,
+        overweight: float = Limits.overweight,
+        largest_in_state: float = vault.LARGEST_IN_STATE,
+    ) -> None:
+        self._limits = Limits(fewest, colluding, overweight)
         self._largest_in_state = largest_in_state
 
     def __call__(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
-        if not trains(message) or hosted.get():
+        if hosted.get():
             return call_next(message, context)
-        if QUERY in message.content and ANSWER not in message.content:
+        if not trains(message):
             reply = call_next(message, context)
+            allowance.count_metrics(context.state, reply)
+            return reply
+        if QUERY not in message.content:
+            return self.take_part(message, context, call_next, UPDATE)
+
+        def asked(question: Message, own: Context) -> Message:
+            reply = call_next(question, own)
             if reply.has_error() or ANSWER in reply.content:
                 return reply
-            return refusal(message, "it was asked about scores, and has no ScoreMod")
-        return self.take_part(message, context, call_next, SECRETS, UPDATE)
+            return refusal(question, "it was asked about scores, and has no ScoreMod")
+
+        if message.content[QUERY].get("question") == Question.GRADIENT:
+            return self.take_part(message, context, asked, GRADIENT)
+        return asked(message, context)
 
     def take_part(
-        self,
-        message: Message,
-        context: Context,
-        source: ClientAppCallable,
-        secrets: str,
-        vector: str,
+        self, message: Message, context: Context, source: ClientAppCallable, vector: str
     ) -> Message:
-        """One step of a secure sum of what `source` replies, with the state under those keys."""
-        state = context.state
+        """One step of a secure sum of what `source` replies, which waits under the key `vector`."""
+        state, secrets = context.state, secrets_of(vector)
         try:
             if SECURE not in message.content:
                 raise RefusedError("it was asked for its update in the clear")
@@ -92,12 +120,15 @@ class SecureMod:
             if mismatch := check_version(step, "the server"):
                 raise RefusedError(mismatch)
             if step["stage"] == Stage.KEYS:
-                reply = self._begin(step, message, context, source, secrets, vector)
+                reply = self._begin(step, message, context, source, vector)
+            elif step["stage"] == Stage.END:
+                _forget(state, vector)
+                reply = Message(RecordDict({SECURE: ConfigRecord()}), reply_to=message)
             elif secrets not in state:
                 raise RefusedError("it has no secure sum under way")
             else:
                 me = Participant(**state.pop(secrets))
-                reply = Message(self._answer(me, step, message, state, vector), reply_to=message)
+                reply = Message(self._answer(me, step, message, context, vector), reply_to=message)
                 if step["stage"] != Stage.PROJECT and not step.get("last"):
                     state[secrets] = ConfigRecord(vars(me))
         except (RefusedError, BadUpdateError, fixed_point.NotRepresentableError) as error:
@@ -109,61 +140,81 @@ class SecureMod:
             vault.drop(state, secrets)
             if not _keeps(state, vector):
                 vault.drop(state, vector)
+            return reply
+        answer: Any = reply.content[SECURE]
+        answer.update(version=VERSION, holds=secrets in state or vector in state)
+        answer[CHECKSUM] = checksum(reply.content)
         return reply
 
     def _begin(
-        self,
-        step: Any,
-        message: Message,
-        context: Context,
-        source: ClientAppCallable,
-        secrets: str,
-        vector: str,
+        self, step: Any, message: Message, context: Context, source: ClientAppCallable, vector: str
     ) -> Message:
         """Train, keep the update, and send keys in its place."""
-        state, content = context.state, message.content
+        state, content, roster = context.state, message.content, _roster(context)
         message.content = RecordDict({k.removeprefix(WRAPPED): r for k, r in content.items()})
         start = message.content.array_records[step["model"]].copy() if "model" in step else None
-        me = Participant(message.metadata.dst_node_id)
-        vault.drop(state, vector)
-        state[secrets] = ConfigRecord()  # tells ScoreMod that the update is kept here
+        for stale in {vector, GRADIENT}:
+            _forget(state, stale)
+        _refuse_repeat(message, state, _occasion(message, vector))
+        state[secrets_of(vector)] = ConfigRecord()  # tells ScoreMod that the update is kept here
         reply = source(message, context)
         if reply.has_error():
             return refusal(message, reply.error.reason or "failed")
-        parts, layout = [], {}
+        metrics: Any = next(iter(reply.content.metric_records.values()), MetricRecord())
+        parts, layouts = [], {}
         if start is not None:
             key = model_key(reply.content, start, step["model"])
             trained: Any = reply.content.pop(key)
             parts.append(update_of(start, trained))
-            layout[key] = _described(in_order(start, trained))
+            layouts[key] = layout = Layout.of(in_order(start, trained))
+            if "clip" in step:
+                clipping.check_frozen(parts[0], layout, step["frozen"])
+                was_longer = clipping.clip(parts[0], layout, step["frozen"], step["clip"])
+                if step["tell-clipped"]:
+                    metrics[WAS_CLIPPED] = int(was_longer or metrics.get(WAS_CLIPPED, 0))
         for key in sorted(reply.content.array_records):
             arrays = named(reply.content.pop(key))  # type: ignore[arg-type]
             parts.append(flatten(list(arrays.values()), np.float64))
-            layout[key] = _described(arrays)
+            layouts[key] = Layout.of(arrays)
         values = parts[0] if len(parts) == 1 else np.concatenate(parts)
         fixed_point.check(values)
         vault.keep(state, vector, values, self._largest_in_state)
-        me.directions = _granted(step, state, len(parts[0]))
-        state[secrets] = ConfigRecord(vars(me))
-        answer = {"keys": me.public_keys(), "layout": json.dumps(layout)}
-        reply.content[SECURE] = _record(directions=me.directions, **answer)
+        allowance.count_metrics(state, reply)
+        weight = metrics.get(step["weighted-by"])
+        me = Participant(
+            message.metadata.dst_node_id,
+            weight=float(weight) if isinstance(weight, int | float) else 0.0,
+            directions=_granted(step, state, len(parts[0])),
+        )
+        state[secrets_of(vector)], keys = ConfigRecord(vars(me)), me.public_keys()
+        answer = {"keys": keys, "layout": _described(layouts)}
+        if roster:
+            answer["signature"] = roster.sign(_occasion(message, vector), me.node, keys)
+        reply.content[SECURE] = _record(directions=me.directions, weight=me.weight, **answer)
         return reply
 
     def _answer(
-        self, me: Participant, step: Any, message: Message, state: RecordDict, vector: str
+        self, me: Participant, step: Any, message: Message, context: Context, vector: str
     ) -> RecordDict:
+        state = context.state
         if step["stage"] == Stage.SHARES:
             # Its neighbours' products are made of its own, so it keeps to their limits too.
             me.directions = min(me.directions, *step["directions"])
-            shares = me.share(step["neighbourhood"], step["keys"], step["threshold"])
-            return RecordDict({SECURE: _record(shares=shares)})
+            nodes, keys, limits = step["neighbourhood"], step["keys"], self._limits
+            known = [True] * len(nodes)
+            if roster := _roster(context):
+                signatures = step.get("signatures", [b""] * len(nodes))
+                known = roster.vouches(_occasion(message, vector), nodes, keys, signatures)
+                limits = replace(limits, fewest=max(limits.fewest, min(3, len(roster))))
+            asked = step["threshold"], step["share"], step["weighted-by"]
+            return RecordDict({SECURE: _record(shares=me.deal(nodes, keys, known, *asked, limits))})
+        if step["stage"] == Stage.CHECK:
+            return RecordDict({SECURE: _record(sound=me.open(step["shares"]))})
         if step["stage"] == Stage.UPLOAD:
-            if not 0 < step["share"] <= 1:
-                raise RefusedError(f"its share of the examples can't be {step['share']}")
-            words = fixed_point.encode(vault.read(state, vector), step["share"])
+            words: Array = fixed_point.encode(vault.read(state, vector), me.share)
             if not _keeps(state, vector):
                 vault.drop(state, vector)
-            me.mask(words, step["shares"])
+            me.mask(words, step["present"], self._limits)
             return RecordDict({SECURE: _record(), ARRAYS: to_record([words])})
         if step["stage"] == Stage.UNMASK:
             return RecordDict({SECURE: _record(shares=me.reveal(step["uploaded"]))})
@@ -171,8 +222,14 @@ class SecureMod:
         return RecordDict({SECURE: _record(), ARRAYS: to_record([products])})
 
 
-def refusal(message: Message, reason: str) -> Message:
-    return Message(Error(ErrorCode.MOD_FAILED_PRECONDITION, reason), reply_to=message)
+def secrets_of(vector: str) -> str:
+    """The key in a node's state of its secrets for the sum of that vector."""
+    return f"{vector}.secrets"
+
+
+def _forget(state: RecordDict, vector: str) -> None:
+    vault.drop(state, secrets_of(vector))
+    vault.drop(state, vector)
 
 
 def _keeps(state: Any, vector: str) -> bool:
@@ -180,22 +237,51 @@ def _keeps(state: Any, vector: str) -> bool:
     return vector == UPDATE and bool(state.get(CONSENT, {}).get("keep"))
 
 
+def _occasion(message: Message, vector: str) -> str:
+    return f"{message.metadata.run_id}/{message.metadata.group_id}/{vector}"
+
+
+def _refuse_repeat(message: Message, state: Any, occasion: str) -> None:
+    """One update in two sums shows in their difference. Another `start` has another model."""
+    digest = hashlib.blake2s(occasion.encode(), digest_size=8)
+    for record in message.content.array_records.values():
+        for array in record.values():
+            digest.update(array.data[:_BYTES_COMPARED])
+    earlier = state.get(_ANSWERED, {}).get("digests", [])
+    if digest.digest() in earlier:
+        raise RefusedError(f"it has taken part in round {message.metadata.group_id} already")
+    state[_ANSWERED] = ConfigRecord({"digests": [digest.digest(), *earlier][:_ROUNDS_REMEMBERED]})
+
+
+def _roster(context: Context) -> Roster | None:
+    files = [context.node_config.get(key) for key in ("signing-key", "roster")]
+    if any(files) and not all(files):
+        raise RefusedError("its node config must name both a signing-key and a roster")
+    return Roster(*(Path(str(file)).expanduser() for file in files)) if all(files) else None
+
+
 def _granted(step: Any, state: Any, size: int) -> int:
     """The directions that the node allows in this round. Those by class need its consent."""
-    plain, by_class = min(step["directions"], PLAIN_PROJECTIONS), step["by-class"]
-    given = state.get(NUMBERS_GIVEN, {}).get("count", 0) + by_class
-    if by_class <= 0 or given > state.get(CONSENT, {}).get("most-numbers", 0):
-        return min(plain, projections_allowed(size))
-    state[NUMBERS_GIVEN] = ConfigRecord({"count": given})
-    return min(plain + by_class, projections_allowed(size))
+    plain = min(step["directions"], PLAIN_PROJECTIONS)
+    by_class = step["by-class"] if state.get(CONSENT, {}).get("by-class") else 0
+    most = allowance.left(state)
+    count = next((one for one in (plain + by_class, plain) if one <= most), 0)
+    count = max(0, min(count, projections_allowed(size)))
+    allowance.give(state, count)
+    return count
 
 
-def _described(arrays: dict[str, Array]) -> dict[str, Any]:
-    return {key: [array.shape, array.dtype.str] for key, array in arrays.items()}
+def _described(layouts: dict[str, Layout]) -> str:
+    return json.dumps(
+        {
+            key: {n: [s, d.str] for n, s, d in zip(one.names, one.shapes, one.dtypes, strict=True)}
+            for key, one in layouts.items()
+        }
+    )
 
 
 def _record(**fields: Any) -> ConfigRecord:
-    return ConfigRecord({"version": VERSION, **fields})
+    return ConfigRecord(fields)
 
 
 secure_mod = SecureMod()

@@ -9,8 +9,8 @@ from flwr.app import ConfigRecord, Context, Message, MessageType, MetricRecord, 
 
 from fedinspect.arrays import Rows
 from fedinspect.messages.local_steps import CORRECTION, STEPS, trains
-from fedinspect.messages.names import ARRAYS, EXAMPLES, METRICS, QUERY, SECURE, Stage
-from fedinspect.messages.records import QuickArray, to_flat, to_record
+from fedinspect.messages.names import ARRAYS, EXAMPLES, MEAN_EXAMPLES, METRICS, QUERY, SECURE, Stage
+from fedinspect.messages.records import QuickArray, to_flat, to_record, view
 from fedinspect.messages.updates import model_of
 from fedinspect.models.model import Model, Recipe, Trained
 from fedinspect.models.tasks import LOSS
@@ -102,9 +102,15 @@ class Trainer:
     def _train(self, message: Message, context: Context) -> Message:
         trained = self._ahead.pop(message.metadata.message_id, None)
         weights, loss = trained or self._trained([(message, context)])[0]
-        content = RecordDict()
-        content[ARRAYS] = to_record(self._model.layout.named(weights), QuickArray)
+        content, arrays = RecordDict(), self._model.layout.named(weights)
         rows = len(self._rows_of(client_of(context)))
+        for name in self._model.evenly_averaged:
+            # The server will weigh it by the rows, which this undoes.
+            configs = message.content.config_records.values()
+            mean: Any = next((one[MEAN_EXAMPLES] for one in configs if MEAN_EXAMPLES in one), rows)
+            start = view(model_of(message.content)[name])
+            arrays[name] = start + mean / rows * (arrays[name] - start)
+        content[ARRAYS] = to_record(arrays, QuickArray)
         content[METRICS] = MetricRecord({EXAMPLES: rows, "train_loss": loss})
         if STEPS in message.content:
             recipe = self._recipe_for(message, context)

@@ -88,6 +88,10 @@ class LegacyAdapter(Strategy):
     def __copy__(self) -> "LegacyAdapter":
         return LegacyAdapter(self.strategy)
 
+    def around(self, strategy: LegacyStrategy) -> "LegacyAdapter":
+        """An adapter for another strategy, with the same clients."""
+        return LegacyAdapter(strategy, self._manager)
+
     def initial_arrays(self, grid: Grid, ask: bool = False) -> ArrayRecord | None:
         """The strategy's own first model; with `ask`, a client's if it has none."""
         manager = self._clients(grid)

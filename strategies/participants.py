@@ -18,7 +18,7 @@ from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.unmasking import RoundFailedError
 
 from .replay import Replay
-from .replies import exchange, metrics_of, sorted_out
+from .replies import LARGEST_NUMBER, exchange, metrics_of, sorted_out
 from .secure import SecureAggregation
 from .secure_sum import SecureSum
 
@@ -33,6 +33,8 @@ class RoundParticipants:
     timeout: float | None
     nodes: list[int]
     shares: Array
+    rows: Mapping[int, float]
+    """The examples that each node trained on, which also weigh its gradient."""
     before: ArrayRecord
     after: ArrayRecord
     renormalise: bool
@@ -70,9 +72,13 @@ class RoundParticipants:
                 self.faults[node] = mismatch
                 continue
             numbers = metrics_of(reply).items()
-            said[node] = {k: v for k, v in numbers if not isinstance(v, list) and math.isfinite(v)}
+            said[node] = {
+                k: v for k, v in numbers if not isinstance(v, list) and abs(v) <= LARGEST_NUMBER
+            }
             if "failure" in answer:
                 self.faults[node] = str(answer["failure"])
+            elif missing := set(wanted) - said[node].keys():
+                self.faults[node] = f"its report has no number for {min(missing)}"
         return [said.get(node, {}) for node in self.nodes]
 
     def known_reports(self) -> list[Mapping[str, float]]:
@@ -88,11 +94,12 @@ class RoundParticipants:
         messages = total.opening(self._message(node, {}) for node in nodes)
         quorum = max(SMALLEST_FOLD, len(nodes) // 2 + 1)
         try:
-            mean = total.mean(exchange(self.grid, messages, self.timeout), quorum)
+            mean = total.mean(exchange(self.grid, messages, self.timeout), quorum, self.rows)
         except RoundFailedError:
             return None
         finally:
             self.faults |= total.rejected
+            total.close()
         return mean if len(mean) == sum(math.prod(a.shape) for a in self.before.values()) else None
 
     def can_replay(self) -> bool:

@@ -6,12 +6,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from flwr.app import Message, MetricRecord
+from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedinspect.messages.names import DROPPED_OUT, SILENT
 
+LARGEST_NUMBER = 1e18
+"""That a node may give as its weight or in a report. Sums of larger ones could overflow."""
 _OURS = (ErrorCode.MOD_FAILED_PRECONDITION, ErrorCode.NODE_UNAVAILABLE)
 
 
@@ -46,7 +48,7 @@ def sorted_out(
         if reply.has_content():
             yield node, reply
             continue
-        reason = (reply.error.reason or "failed").strip().splitlines()[-1]
+        reason = ((reply.error.reason or "").strip() or "failed").splitlines()[-1]
         if mod and reply.error.code not in _OURS:
             reason = f"it failed outside {mod}, which may be missing or outdated ({reason})"
         faults.setdefault(node, reason)
@@ -69,7 +71,16 @@ def metrics_of(reply: Message) -> Any:
 def weight_of(reply: Message, key: str) -> float:
     """Its number of examples, or NaN if it gives none that could be one."""
     weight = metrics_of(reply).get(key)
-    return weight if isinstance(weight, int | float) and 0 <= weight < math.inf else math.nan
+    return weight if isinstance(weight, int | float) and 0 <= weight <= LARGEST_NUMBER else math.nan
+
+
+def form_of(reply: Message) -> tuple[object, ...]:
+    """What Flower's strategies need to be the same in all replies."""
+    records = reply.content.items()
+    arrays = frozenset(
+        (key, frozenset(one)) for key, one in records if isinstance(one, ArrayRecord)
+    )
+    return arrays, frozenset(key for key, one in records if isinstance(one, MetricRecord))
 
 
 def without_partial_metrics(replies: Sequence[Message], key: str) -> dict[str, float]:

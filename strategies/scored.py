@@ -1,6 +1,5 @@
 """Contribution scores around any Flower strategy, on a real server or in the simulator."""
 
-import logging
 import math
 import secrets
 import time
@@ -22,7 +21,7 @@ from fedinspect.contribution.round import Round
 from fedinspect.contribution.score import Setting
 from fedinspect.contribution.summary import summarise
 from fedinspect.errors import InputError
-from fedinspect.messages.names import ANSWER, DROPPED_OUT, EXAMPLES
+from fedinspect.messages.names import ANSWER, EXAMPLES, SPENT
 from fedinspect.messages.records import named, to_flat
 from fedinspect.messages.updates import update_of
 from fedinspect.report.result import Result
@@ -33,18 +32,21 @@ from fedinspect.secagg.participant import projections_allowed
 from fedinspect.seeds import derive
 
 from .copies import stand_in
+from .events import nameless, note_disputes, note_later, note_training
+from .flower_privacy import FLOWERS, accounted
 from .legacy import LegacyAdapter
 from .participants import RoundParticipants
+from .privacy import CentralPrivacy
 from .replay import Replay
-from .replies import has_left, weight_of
+from .replies import has_left, metrics_of, weight_of
 from .score_aware import ScoreAware
 from .screening import Screened, screen
 from .secure import TIMEOUT, SecureAggregation
+from .spending import privacy_after
 from .sum_only import averages, weighted_by
 from .wrapper import Aggregate, Wrapper, layers, name_of
 
 Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
-_log = logging.getLogger("flwr")
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Oracle:
     own_rows: bool = False
     """Whether its clients have objectives, and so are asked for their reports."""
     can_retrain: bool = False
+    local_noise: bool = False
 
 
 class Scored(Wrapper):
@@ -106,12 +109,14 @@ class Scored(Wrapper):
             raise InputError(
                 "The objective must come from fedinspect.objective, or be an Objective."
             )
-        super().__init__(strategy)
+        super().__init__(strategy := accounted(strategy))
         self.objective, self.wanted, self._renormalise = objective, scores, renormalise
         self._budget, self._timeout, self._oracle = budget, timeout, oracle
         self._given_seed, self._seed = seed, secrets.randbits(64) if seed is None else seed
         chain = layers(strategy)
         self.secure = next((one for one in chain if isinstance(one, SecureAggregation)), None)
+        if self.secure is not None:
+            self.secure.stays_open = True
         self._aware = [one for one in chain if isinstance(one, ScoreAware)]
         self.plan: Plan | None = None
         self.history: list[RoundRecord] = []
@@ -122,6 +127,7 @@ class Scored(Wrapper):
         self.names: dict[int, str] = dict(oracle.names) if oracle else {}
         """By node, in the order of the clients' numbers in `history`."""
         self.rows: dict[int, float] = {}
+        self._examples: dict[int, float] = {}
 
     def start(
         self,
@@ -200,7 +206,10 @@ class Scored(Wrapper):
             directions=size if self.secure is None else projections_allowed(size),
             budget=self._budget or default_budget(objective, clients, size, averages(self._inner)),
             can_retrain=self._oracle is not None and self._oracle.can_retrain,
+            noise=self._noise,
         )
+        if "central" in setting.noise and any(one.uses for one in self._aware):
+            raise InputError("A strategy that acts on scores would bypass the server's noise.")
         self.plan = make_plan(self.wanted, [s for one in self._aware for s in one.uses], setting)
         return self.plan
 
@@ -228,8 +237,18 @@ class Scored(Wrapper):
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:
         replies, start = [self._named(reply) for reply in replies], self.arrays
+        answered = {one.metadata.src_node_id: one.content for one in replies if one.has_content()}
+        spent = {node: one.pop(SPENT) for node, one in answered.items() if SPENT in one}
         replay = self._replay(server_round, replies)
-        arrays, metrics, screened = self._aggregate(server_round, replies)
+        try:
+            arrays, metrics, screened = self._aggregate(server_round, replies)
+        except KeyError as error:
+            if not (self._noise or spent):
+                raise
+            raise InputError(
+                f"The strategy looks for {error}, but a client's metrics would bypass the privacy "
+                "noise and are withheld."
+            ) from error
         if arrays is not None:
             self._adopt(arrays, server_round)
         nodes = sorted(screened.weights) if arrays is not None else []
@@ -241,10 +260,20 @@ class Scored(Wrapper):
             shares=(weights / weights.sum()).tolist() if nodes else [],
         )
         record.summary.metrics = _numbers({**screened.partial_metrics, **(metrics or {})})
-        self._note_events(record.summary, screened.faults, nodes, arrays is not None)
+        record.privacy = privacy_after(self.history, layers(self), spent, nodes)
+        note_training(record.summary, self.names, screened.faults, nodes)
+        if not self.asked:
+            record.summary.failure = NO_CLIENTS
+        elif arrays is None:
+            failure = self.secure and self.secure.failure
+            record.summary.failure = failure or f"{name_of(self.strategy)} made no new model"
+        if self.secure is not None:
+            note_disputes(record.summary, self.names, self.secure.sum.disputes)
         record.seconds = time.perf_counter() - self._began
         if nodes and self.plan and self.plan.scores:
             self._score(record, start, nodes, screened, replay)
+        if self.secure is not None:
+            self.secure.close()
         if self.plan and any(score.needs_last_step for score in self.plan.scores.values()):
             self.previous = start
         self.history.append(record)
@@ -254,6 +283,7 @@ class Scored(Wrapper):
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
         chosen = list(super().configure_evaluate(server_round, arrays.copy(), config, grid))
+        chosen = [] if self._noise else chosen
         self._evaluating = {one.metadata.dst_node_id: one for one in chosen}
         return _grouped(chosen, server_round)
 
@@ -261,7 +291,7 @@ class Scored(Wrapper):
         self, server_round: int, replies: Iterable[Message]
     ) -> MetricRecord | None:
         screened, record = screen(self._evaluating, replies, weighted_by(self)), self.history[-1]
-        self._note_silence(record.summary, screened.faults, "its evaluation")
+        note_later(record.summary, self.names, screened.faults, "its evaluation")
         if screened.weights and not any(screened.weights.values()):
             record.notes.append(
                 "No client had rows to evaluate on, so their evaluation is missing."
@@ -270,6 +300,13 @@ class Scored(Wrapper):
         metrics = super().aggregate_evaluate(server_round, screened.replies)
         record.evaluated = _numbers({**screened.partial_metrics, **(metrics or {})})
         return metrics
+
+    @property
+    def _noise(self) -> tuple[str, ...]:
+        """Where privacy noise is known to be added."""
+        wrappers: Any = [one for one in layers(self) if isinstance(one, (CentralPrivacy, *FLOWERS))]
+        central = any(one.noise_multiplier != 0 for one in wrappers)
+        return ("central",) * central + ("local",) * bool(self._oracle and self._oracle.local_noise)
 
     @property
     def _inner(self) -> Strategy:
@@ -284,19 +321,20 @@ class Scored(Wrapper):
             if (
                 name
                 and self._oracle is None
-                and self.names.get(node, _nameless(node)) == _nameless(node)
+                and self.names.get(node, nameless(node)) == nameless(node)
             ):
                 self.names[node] = f"{name} ({node})" if name in self.names.values() else name
             for key in dict.fromkeys((weighted_by(self), EXAMPLES)):
                 if (weight := weight_of(reply, key)) > 0:
                     self.rows[node] = weight
+            self._examples[node] = metrics_of(reply).get(EXAMPLES, 1)
         return reply
 
     def _aggregate(
         self, number: int, replies: list[Message]
     ) -> tuple[ArrayRecord | None, MetricRecord | None, Screened]:
         for node in self.asked:
-            self.names.setdefault(node, _nameless(node))
+            self.names.setdefault(node, nameless(node))
         if self.secure is None:
             screened = screen(self.asked, replies, weighted_by(self), self.arrays, self._factors)
             if not screened.weights:
@@ -341,32 +379,6 @@ class Scored(Wrapper):
             headline=found.metrics.get(self.objective.headline or ""),
         )
 
-    def _note_events(
-        self, summary: RoundSummary, faults: Mapping[int, str], nodes: list[int], made: bool
-    ) -> None:
-        summary.participants, counted = len(nodes), set(nodes)
-        summary.dropouts = sum(map(has_left, faults.values()))
-        summary.faults = {
-            self.names[node]: reason
-            for node, reason in sorted(faults.items())
-            if reason != DROPPED_OUT and node not in counted
-        }
-        self._note_silence(summary, {n: faults[n] for n in counted & faults.keys()}, "unmasking")
-        for name, reason in summary.faults.items():
-            _log.warning("Round %s leaves out %s: %s", summary.round, name, reason)
-        if not self.asked:
-            summary.failure = NO_CLIENTS
-        elif not made:
-            failure = self.secure and self.secure.failure
-            summary.failure = failure or f"{name_of(self.strategy)} made no new model"
-
-    def _note_silence(self, summary: RoundSummary, faults: Mapping[int, str], step: str) -> None:
-        """Faults after a node's update has counted, or apart from training."""
-        for node, reason in sorted(faults.items()):
-            name = self.names.get(node, _nameless(node))
-            if reason != DROPPED_OUT and name not in summary.faults:
-                summary.later_faults.setdefault(name, f"in {step}, {reason}")
-
     def _score(
         self,
         record: RoundRecord,
@@ -385,6 +397,7 @@ class Scored(Wrapper):
             timeout=self._timeout,
             nodes=nodes,
             shares=shares,
+            rows={node: self._examples.get(node, 1) for node in nodes},
             before=start,
             after=self.arrays,
             renormalise=self._renormalise,
@@ -402,7 +415,9 @@ class Scored(Wrapper):
             mean, granted = self.secure.mean_update, self.secure.sum.granted
             allowed = min(granted.values())
             refusing = sorted(self.names[node] for node in granted if granted[node] == allowed)
-            refusal = f"missing in rounds in which no ScoreMod of {listed(refusing)} allowed it"
+            refusal = (
+                f"missing in rounds in which the ScoreMod of {listed(refusing)} didn't allow it"
+            )
         ends = [self.history[-1].summary.eval, record.summary.eval]
         before, after = np.array(ends, float).tolist()
         first = to_flat(start)
@@ -427,9 +442,9 @@ class Scored(Wrapper):
             self.plan, round, self._seed, participants.project, allowed, refusal
         )
         record.coalition_model = round.coalition_model
-        record.summary.disputes = [(self.names[a], self.names[b]) for a, b in participants.disputes]
+        note_disputes(record.summary, self.names, participants.disputes)
         late = {n: why for n, why in screened.faults.items() if n in nodes}
-        self._note_silence(record.summary, late | participants.faults, "its scores")
+        note_later(record.summary, self.names, late | participants.faults, "its scores")
         left = sum(map(has_left, (screened.faults | participants.faults).values()))
         record.summary.dropouts = left
         known = {
@@ -442,10 +457,6 @@ class Scored(Wrapper):
 
 def _update_from(start: ArrayRecord, models: Mapping[int, ArrayRecord], node: int) -> Array:
     return update_of(start, models[node])
-
-
-def _nameless(node: int) -> str:
-    return f"node {node}"
 
 
 def _grouped(messages: Iterable[Message], number: int) -> list[Message]:

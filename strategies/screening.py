@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from flwr.app import ArrayRecord, Error, Message, MetricRecord
+from flwr.app import ArrayRecord, Error, Message
 from flwr.common.constant import ErrorCode
 
 from fedinspect.messages.updates import BadUpdateError, in_order, model_key
 
-from .replies import metrics_of, sorted_out, weight_of, without_partial_metrics
+from .replies import form_of, metrics_of, sorted_out, weight_of, without_partial_metrics
 
 
 @dataclass
@@ -38,7 +38,7 @@ def screen(
     found = Screened()
     answered = dict(sorted(sorted_out(asked, replies, found.faults)))
     weighed = any(key in metrics_of(reply) for reply in answered.values())
-    forms = {node: _form(reply) for node, reply in answered.items()}
+    forms = {node: form_of(reply) for node, reply in answered.items()}
     usual = Counter(forms.values()).most_common(1)
     for node, reply in answered.items():
         weight = weight_of(reply, key) if weighed else 1
@@ -65,12 +65,3 @@ def screen(
         for node, reason in sorted(found.faults.items())
     ]
     return found
-
-
-def _form(reply: Message) -> tuple[object, ...]:
-    """What Flower's strategies need to be the same in all replies."""
-    records = reply.content.items()
-    arrays = frozenset(
-        (key, frozenset(one)) for key, one in records if isinstance(one, ArrayRecord)
-    )
-    return arrays, frozenset(key for key, one in records if isinstance(one, MetricRecord))

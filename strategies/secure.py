@@ -6,25 +6,25 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
-from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord, RecordDict
+from flwr.app import ArrayRecord, ConfigRecord, Error, Message, MetricRecord
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
-from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fedinspect.arrays import Array
 from fedinspect.errors import InputError
-from fedinspect.messages.names import METRICS
 from fedinspect.messages.records import views, wrap
 from fedinspect.messages.updates import model_key
 from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.participant import PLAIN_PROJECTIONS
 from fedinspect.secagg.unmasking import Projection, RoundFailedError
 
+from .flower_privacy import accounted
+from .privacy import CentralPrivacy
 from .replies import metrics_of, without_partial_metrics
 from .secure_sum import SecureSum
-from .sum_only import check_sum_only, takes_one_mean, weighted_by
-from .wrapper import Aggregate, Wrapper
+from .sum_only import check_sum_only, hand_on, weighted_by
+from .wrapper import Aggregate, Wrapper, layers
 
 TIMEOUT = 3600.0
 _log = logging.getLogger("flwr")
@@ -43,7 +43,7 @@ class SecureAggregation(Wrapper):
             never under three where three are asked.
         colluding: the share of them that may side with the server.
         rows: each node's number of examples, fixed at enrolment. Other claims are rejected.
-        keep_uploads: keeps the masked uploads until `project` is called.
+        keep_uploads: keeps the masked uploads until `project` or `close` is called.
         timeout: the seconds to wait for each step's replies.
 
     Raises:
@@ -65,18 +65,22 @@ class SecureAggregation(Wrapper):
         keep_uploads: bool = False,
         timeout: float | None = TIMEOUT,
     ) -> None:
-        check_sum_only(strategy, sum_only)
-        super().__init__(strategy)
+        super().__init__(accounted(strategy, sum_only))
+        check_sum_only(self.strategy, sum_only)
         self._quorum, self._rows, self.timeout = quorum, rows, timeout
         self.keep_uploads, self.colluding = keep_uploads, colluding
         self.factors: Mapping[int, float] = {}
         """What multiplies each node's weight. A node with 0 is not asked."""
+        self.stays_open = keep_uploads
+        """Whether a round goes on after its mean is known, until `close` or the next one."""
+        self.sum: SecureSum = None  # type: ignore[assignment]
         self.failure: str | None = None
         """Why the last round made no model, if it didn't."""
 
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
+        self.close()
         self.sum = SecureSum(
             grid,
             server_round,
@@ -98,6 +102,8 @@ class SecureAggregation(Wrapper):
                 "Secure aggregation needs every client to start from the same model, and this "
                 "strategy sends them different ones. Set federation.secure = false."
             )
+        for private in (one for one in layers(self) if isinstance(one, CentralPrivacy)):
+            self.sum.clip(private.clipping_norm, private.frozen, private.adaptive is not None)
         self._asked = {one.metadata.dst_node_id: one for one in messages}
         return self.sum.opening(messages, key)
 
@@ -115,18 +121,32 @@ class SecureAggregation(Wrapper):
             _log.warning(
                 "Round %s keeps the old model: %s. %s", server_round, error, self.sum.rejected
             )
+            self.close()
             return None, None
+        if not self.stays_open:
+            self.close()
         self.mean_update = mean[: next(iter(self.sum.layouts.values())).size]
         key, answered = weighted_by(self.strategy), list(self.sum.replies.values())
         for node, reply in self.sum.replies.items():
             metrics_of(reply)[key] = self.sum.weights[node]
         partial = without_partial_metrics(answered, key)
-        arrays, metrics = self._handed_on(server_round, answered, self._records(mean))
+        failed = [
+            Message(Error(ErrorCode.UNKNOWN, self.sum.rejected.get(node, "left")), reply_to=asked)
+            for node, asked in self._asked.items()
+            if node not in self.sum.replies
+        ]
+        records = self._records(mean)
+        arrays, metrics = hand_on(self.strategy, server_round, answered, records, failed)
         return arrays, MetricRecord({**partial, **(metrics or {})}) if partial else metrics
 
     def project(self, directions: Array) -> Projection:
         """`<g, U_i>` by node, for each row `g`: flat like the model's arrays laid end to end."""
         return self.sum.project(directions)
+
+    def close(self) -> None:
+        """End a round that `keep_uploads` left open and `project` didn't end."""
+        if self.sum is not None:
+            self.sum.close()
 
     def _records(self, mean: Array) -> dict[str, ArrayRecord]:
         """The mean as the records that the clients replied with, of which the model is first."""
@@ -144,28 +164,3 @@ class SecureAggregation(Wrapper):
                 record[name] = wrap(np.add(old, change, out=new))
             at += layout.size
         return records
-
-    def _handed_on(
-        self, number: int, replies: list[Message], records: dict[str, ArrayRecord]
-    ) -> Aggregate:
-        core = takes_one_mean(self.strategy)
-        if core is not None and core.train_metrics_aggr_fn is aggregate_metricrecords:
-            # Averaging many copies of the mean would only round it.
-            key, contents = core.weighted_by_key, [reply.content for reply in replies]
-            metrics = aggregate_metricrecords(contents, key)
-            metrics[key] = sum(metrics_of(reply)[key] for reply in replies)
-            replies[0].content = RecordDict({METRICS: metrics, **records})
-            return super().aggregate_train(number, replies[:1])
-        full = [
-            Message(
-                RecordDict({**reply.content, **{k: r.copy() for k, r in records.items()}}),
-                reply_to=self._asked[reply.metadata.src_node_id],
-            )
-            for reply in replies
-        ]
-        failed = [
-            Message(Error(ErrorCode.UNKNOWN, self.sum.rejected.get(node, "left")), reply_to=asked)
-            for node, asked in self._asked.items()
-            if node not in self.sum.replies
-        ]
-        return super().aggregate_train(number, [*full, *failed])

@@ -10,6 +10,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Message, RecordDict
 from flwr.serverapp import Grid
 
 from fedinspect.arrays import Array, Layout
+from fedinspect.messages.checksum import CHECKSUM, checksum
 from fedinspect.messages.names import (
     ARRAYS,
     EXAMPLES,
@@ -22,12 +23,14 @@ from fedinspect.messages.names import (
 from fedinspect.messages.records import to_record, views
 from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import COLLUDING, Graph
-from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker
+from fedinspect.secagg.roster import SIGNATURE_BYTES
+from fedinspect.secagg.unmasking import Projection, RoundFailedError, Unmasker, culprits
 
-from .replies import exchange, sorted_out, weight_of
+from .replies import exchange, form_of, has_left, sorted_out, weight_of
 
 _MOST_SCALED = 10_000  # and with it each client's rounding, to 5e-6
-_MALFORMED = (KeyError, IndexError, TypeError, ValueError, AttributeError, EOFError)
+_NEARLY_ONE = 1 - 2**-53
+_DAMAGED = "its reply was malformed"
 
 
 class SecureSum:
@@ -49,9 +52,11 @@ class SecureSum:
     ) -> None:
         self._grid, self._number, self._timeout = grid, number, timeout
         self._weighted_by, self._header, self._colluding = weighted_by, header or {}, colluding
-        self._first_step = self._step(Stage.KEYS, {})
+        self._first_step = self._step(Stage.KEYS, {"weighted-by": weighted_by})
         self.want(directions)
         self._uploads: dict[int, ArrayRecord] = {}
+        self._holding: set[int] = set()
+        self._signatures: dict[int, bytes] = {}
         self.invited: list[int] = []
         self.replies: dict[int, Message] = {}
         """The first replies, which hold metrics and no arrays, of the nodes in the sum."""
@@ -61,11 +66,17 @@ class SecureSum:
         self.granted: dict[int, int] = {}
         """How many directions each node allows."""
         self.rejected: dict[int, str] = {}
+        self.disputes: list[tuple[int, int]] = []
+        """Pairs of which one sent a damaged share or says so falsely. They do without a mask."""
 
     def want(self, directions: int, by_class: int = 0) -> None:
         """Announce the most directions for `project`, and how many of them need consent."""
         self._first_step.update({"directions": directions - by_class, "by-class": by_class})
         self._keeps_uploads = directions > 0
+
+    def clip(self, norm: float, frozen: list[str], tell: bool) -> None:
+        """Have the nodes clip their updates, and perhaps `tell` whether that changed them."""
+        self._first_step.update({"clip": norm, "frozen": [*frozen], "tell-clipped": tell})
 
     def opening(self, messages: Iterable[Message], model: str | None = None) -> list[Message]:
         """The first step's messages. Replies are taken relative to their record named `model`."""
@@ -77,13 +88,14 @@ class SecureSum:
             content = {WRAPPED + key: record for key, record in message.content.items()}
             wrapped.append(self._message(message.metadata.dst_node_id, {**content, SECURE: step}))
         self.invited = [message.metadata.dst_node_id for message in wrapped]
+        self._holding = set(self.invited)
         return wrapped
 
     def mean(
         self,
         replies: Iterable[Message],
         quorum: int,
-        rows: Mapping[int, int] | None = None,
+        rows: Mapping[int, float] | None = None,
         factors: Mapping[int, float] | None = None,
     ) -> Array:
         """The weighted mean of the nodes' vectors, if at least `quorum` of them upload one.
@@ -94,29 +106,11 @@ class SecureSum:
         weights = self.weights = {n: w * (factors or {}).get(n, 1) for n, w in self.weights.items()}
         _require(len(public_keys), quorum)
         graph = Graph.draw(sorted(public_keys), quorum, self._number, self._colluding)
-        quorum = max(quorum, graph.threshold)
-        near = graph.neighbourhoods
-
-        def introduction(node: int) -> dict[str, Any]:
-            return {
-                "neighbourhood": near[node],
-                "keys": [public_keys[other] for other in near[node]],
-                "directions": [self.granted[other] for other in near[node]],
-                "threshold": graph.threshold,
-            }
-
-        def sealed_shares(node: int, answer: Any) -> dict[int, bytes]:
-            return dict(zip(near[node], _byte_strings(answer[SECURE]["shares"]), strict=True))
-
-        dealt = dict(self._ask(Stage.SHARES, public_keys, introduction, sealed_shares))
-        _require(len(dealt), quorum)
-        planned = sum(weights[node] for node in sorted(dealt))
-
-        def call_to_upload(node: int) -> dict[str, Any]:
-            sealed = [dealt[other][node] if other in dealt else b"" for other in near[node]]
-            return {"shares": sealed, "share": weights[node] / planned}
-
-        total, uploaded = self._add_uploads(dealt, call_to_upload)
+        quorum, near = max(quorum, graph.threshold), graph.neighbourhoods
+        planned = sum(weights[node] for node in sorted(public_keys))
+        shares = {node: min(weight / planned, _NEARLY_ONE) for node, weight in weights.items()}
+        dealt = self._exchange_shares(graph, public_keys, shares, quorum)
+        total, uploaded = self._add_uploads(dealt, lambda n: {"present": graph.links(n, dealt)})
         _require(len(uploaded), quorum)
         # Shares were dealt out before it was known who would upload.
         self._scale = planned / sum(weights[node] for node in sorted(uploaded))
@@ -133,7 +127,7 @@ class SecureSum:
 
         def revealed_shares(node: int, answer: Any) -> list[bytes]:
             shares = _byte_strings(answer[SECURE]["shares"])
-            sizes = [shamir.SHARE_BYTES * (other in dealt) for other in near[node]]
+            sizes = [shamir.SHARE_BYTES * linked for linked in graph.links(node, dealt)]
             _expect(list(map(len, shares)) == sizes)
             return shares
 
@@ -173,6 +167,59 @@ class SecureSum:
                 values[wrapped] = np.nan
         return projection
 
+    def close(self) -> None:
+        """Tell the nodes that still hold a secret or an update that the round is over."""
+        self._uploads.clear()
+        nodes = sorted(n for n in self._holding if not has_left(self.rejected.get(n, "")))
+        self._holding.clear()
+        messages = [self._message(node, {SECURE: self._step(Stage.END, {})}) for node in nodes]
+        list(exchange(self._grid, messages, self._timeout))
+
+    def _exchange_shares(
+        self, graph: Graph, public_keys: dict[int, bytes], shares: dict[int, float], quorum: int
+    ) -> set[int]:
+        """The nodes whose key shares their neighbours now hold."""
+        near = graph.neighbourhoods
+
+        def introduction(node: int) -> dict[str, Any]:
+            signatures = [self._signatures[other] for other in near[node]]
+            return {
+                "neighbourhood": near[node],
+                "keys": [public_keys[other] for other in near[node]],
+                **({"signatures": signatures} if any(signatures) else {}),
+                "directions": [self.granted[other] for other in near[node]],
+                "threshold": graph.threshold,
+                "share": shares[node],
+                "weighted-by": self._weighted_by,
+            }
+
+        def sealed_shares(node: int, answer: Any) -> dict[int, bytes]:
+            return dict(zip(near[node], _byte_strings(answer[SECURE]["shares"]), strict=True))
+
+        dealt = dict(self._ask(Stage.SHARES, public_keys, introduction, sealed_shares))
+        _require(len(dealt), quorum)
+
+        def delivery(node: int) -> dict[str, Any]:
+            return {"shares": [dealt[one][node] if one in dealt else b"" for one in near[node]]}
+
+        def doubted(node: int, answer: Any) -> list[int]:
+            sound = dict(zip(near[node], answer[SECURE]["sound"], strict=True))
+            _expect(sound[node] is True)
+            return [other for other in near[node] if not sound[other]]
+
+        doubts = dict(self._ask(Stage.CHECK, dealt, delivery, doubted))
+        pairs = {(min(a, b), max(a, b)) for a in doubts for b in doubts[a] if b in doubts}
+        for node in culprits(sorted(pairs)):
+            self.rejected[node] = (
+                "its key shares and its neighbours' don't fit: they are damaged, or it is not on "
+                "their roster"
+            )
+            del doubts[node]
+        self.disputes = sorted(pair for pair in pairs if doubts.keys() >= set(pair))
+        graph.cut.update(self.disputes, (pair[::-1] for pair in self.disputes))
+        _require(len(doubts), quorum)
+        return set(doubts)
+
     def _add_uploads(
         self, nodes: Iterable[int], step: Callable[[int], dict[str, Any]]
     ) -> tuple[Array, set[int]]:
@@ -193,32 +240,38 @@ class SecureSum:
         return total, uploaded
 
     def _enrol(
-        self, replies: Iterable[Message], rows: Mapping[int, int] | None
+        self, replies: Iterable[Message], rows: Mapping[int, float] | None
     ) -> dict[int, bytes]:
         """The public keys of the nodes whose first reply is sound and like most others'."""
 
-        def introduction(node: int, answer: Any) -> tuple[bytes, str, int]:
-            step = answer.pop(SECURE)
-            _expect(isinstance(step["directions"], int) and not answer.array_records)
+        def introduction(node: int, answer: Any) -> Any:
+            step = {"signature": b"", **answer.pop(SECURE)}
+            _expect(isinstance(step["directions"], int) and step["directions"] >= 0)
+            _expect(isinstance(step["signature"], bytes) and not answer.array_records)
+            _expect(len(step["signature"]) in (0, SIGNATURE_BYTES) and "weight" in step)
+            keys.checked_pair(step["keys"])
             _layouts(step["layout"])
-            return keys.checked_pair(step["keys"]), step["layout"], step["directions"]
+            return step
 
         first = dict(sorted(sorted_out(self.invited, replies, self.rejected, "secure_mod")))
         found = dict(self._read(first.items(), introduction))
-        usual = Counter(layout for _, layout, _ in found.values()).most_common(1)
-        for node, (_, layout, directions) in found.items():
+        forms = {node: (step["layout"], form_of(first[node])) for node, step in found.items()}
+        usual = Counter(forms.values()).most_common(1)
+        for node, step in found.items():
             weight = weight_of(first[node], self._weighted_by)
             if not weight > 0:
                 self.rejected[node] = f"its {self._weighted_by!r} is not a positive number"
             elif rows is not None and weight != rows.get(node):
                 self.rejected[node] = f"it claims {weight} rows, but enrolled with {rows.get(node)}"
-            elif layout != usual[0][0]:
-                self.rejected[node] = "its arrays are not those of the other nodes"
+            elif float(weight) != step["weight"]:
+                self.rejected[node] = _DAMAGED
+            elif forms[node] != usual[0][0]:
+                self.rejected[node] = "its arrays or records are not those of the other nodes"
             else:
                 self.weights[node], self.replies[node] = weight, first[node]
-                self.granted[node] = directions
-        self.layouts = _layouts(usual[0][0]) if usual else {}
-        return {node: found[node][0] for node in self.weights}
+                self.granted[node], self._signatures[node] = step["directions"], step["signature"]
+        self.layouts = _layouts(usual[0][0][0]) if usual else {}
+        return {node: found[node]["keys"] for node in self.weights}
 
     def _ask(
         self,
@@ -247,10 +300,14 @@ class SecureSum:
                 self.rejected[node] = mismatch
             else:
                 try:
+                    step = reply.content[SECURE]
+                    _expect(step[CHECKSUM] == checksum(reply.content))
                     found = read(node, reply.content)
-                except _MALFORMED:
-                    self.rejected[node] = "its reply was malformed"
+                except Exception:  # whatever reading a stranger's bytes raises
+                    self.rejected[node] = _DAMAGED
                 else:
+                    if not step.get("holds"):
+                        self._holding.discard(node)
                     yield node, found
 
     def _step(self, stage: Stage, fields: Mapping[str, Any]) -> ConfigRecord:

@@ -14,6 +14,9 @@ Aggregate = tuple[ArrayRecord | None, MetricRecord | None]
 class Wrapper(Strategy):
     """A strategy that passes every call on to `strategy`."""
 
+    changes_mean = False
+    """Whether the strategy inside gets other arrays than this one does."""
+
     def __init__(self, strategy: Strategy) -> None:
         self.strategy = strategy
 

@@ -12,7 +12,7 @@ from scipy.stats import hypergeom
 from fedinspect.secagg import fixed_point, keys, shamir
 from fedinspect.secagg.graph import FAILURE_TARGET, Graph, plan
 from fedinspect.secagg.masks import apply_masks, mask_products
-from fedinspect.secagg.participant import Participant, RefusedError
+from fedinspect.secagg.participant import Limits, Participant, RefusedError
 from fedinspect.secagg.unmasking import RoundFailedError, Unmasker
 
 
@@ -99,9 +99,10 @@ def test_the_plans_tails_are_hypergeometric():
     ("neighbourhood", "threshold"), [([0, 0], 2), ([1, 2], 2), (list(range(40)), 2)]
 )
 def test_a_client_refuses_a_neighbourhood_that_would_not_hide_it(neighbourhood, threshold):
-    public = [Participant(node).public_keys() for node in neighbourhood]
-    with pytest.raises(RefusedError):
-        Participant(0).share(neighbourhood, public, threshold)
+    people = {node: Participant(node) for node in [0, *neighbourhood]}
+    public = [people[node].public_keys() for node in neighbourhood]
+    with pytest.raises(RefusedError, match=r"neighbourhood|threshold"):
+        people[0].deal(neighbourhood, public, [True] * len(public), threshold, 0.5, "", Limits())
 
 
 def test_a_client_refuses_a_direction_that_packs_several_weights():
@@ -121,8 +122,9 @@ def test_groups_that_share_no_masks_are_not_unmasked():
 def masked_participant(size):
     people = [Participant(node) for node in range(3)]
     public = [person.public_keys() for person in people]
-    dealt = [person.share([0, 1, 2], public, 2) for person in people]
-    people[0].mask(np.zeros(size, np.uint64), [shares[0] for shares in dealt])
+    dealt = [one.deal([0, 1, 2], public, [True] * 3, 2, 1 / 3, "", Limits()) for one in people]
+    people[0].open([shares[0] for shares in dealt])
+    people[0].mask(np.zeros(size, np.uint64), [True] * 3, Limits())
     return people[0]
 
 

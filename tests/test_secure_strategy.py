@@ -10,13 +10,14 @@ from hypothesis import strategies as st
 import fedinspect
 from fedinspect import InputError
 from fedinspect.clients import secure_mod
+from fedinspect.messages.checksum import checksum
 from fedinspect.messages.flower_internals import FIRST_NODE, acting_as_server
 from fedinspect.messages.names import Stage
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.strategies import Scored, SecureAggregation
 from fedinspect.workers import LocalPool
 
-STAGES = list(Stage)
+STAGES = list(Stage)[:-1]
 
 
 @pytest.fixture(autouse=True, scope="module")
@@ -45,11 +46,12 @@ class Nodes:
         ((message, context),) = calls
         at, stage = context.node_id - FIRST_NODE, message.content.get("secagg", {}).get("stage")
         self.stages.append(stage)
-        if at in self.leave and STAGES.index(stage) >= STAGES.index(self.leave[at]):
+        if at in self.leave and list(Stage).index(stage) >= STAGES.index(self.leave[at]):
             return [Message(Error(0, "gone"), reply_to=message)]
         reply = secure_mod(message, context, self.train)
         if self.tamper:
             self.tamper(at, stage, reply)
+            reply.content["secagg"]["checksum"] = checksum(reply.content)
         if reply.has_content():
             self.sent.append((stage, RecordDict(dict(reply.content))))
         return [reply]
@@ -149,7 +151,7 @@ def test_dropouts_at_any_stage_leave_the_sum_and_the_projections_exact(leave):
     assert not projection.disputes
 
 
-@pytest.mark.parametrize("stage", STAGES[:4])
+@pytest.mark.parametrize("stage", STAGES[:5])
 def test_below_the_threshold_nothing_is_unmasked(stage):
     nodes = Nodes(random_models(5), [1] * 5, dict.fromkeys([0, 1, 2], stage))
     assert nodes.play() is None
@@ -165,7 +167,7 @@ def test_two_of_three_are_not_summed():
 
 def test_a_sparse_graph_with_dropouts_is_exact():
     models = random_models(70)
-    leave = {at: STAGES[at % 3] for at in range(0, 70, 4)}
+    leave = {at: STAGES[at % 4] for at in range(0, 70, 4)}
     stay = [at for at in range(70) if at not in leave]
     nodes = Nodes(models, [1] * 70, leave)
     assert nodes.play() == pytest.approx(models[stay].mean(axis=0), abs=1e-7)

@@ -25,7 +25,7 @@ SUM_ONLY = {
     "fedyogi": {},
     "fedadagrad": {},
     "dp-client-fixed": CLIPPED,
-    "dp-client-adaptive": {"noise_multiplier": 0.0, "clipped_count_stddev": 0.0},
+    "dp-server-fixed": CLIPPED,
 }
 NEEDS_EACH = {
     "fedmedian": {},
@@ -34,8 +34,6 @@ NEEDS_EACH = {
     "multikrum": {"num_malicious_nodes": 1, "num_nodes_to_select": 3},
     "bulyan": {"num_malicious_nodes": 1},
     "qfedavg": {"client_learning_rate": 0.1},
-    "dp-server-fixed": CLIPPED,
-    "dp-server-adaptive": {"noise_multiplier": 0.0, "clipped_count_stddev": 0.0},
 }
 
 
@@ -153,13 +151,6 @@ def test_one_seed_gives_one_result_and_leaves_the_global_generators_alone():
     assert timeless(first) == timeless(second)
     assert timeless(first) != timeless(run([], fraction=0.6, settings={"seed": 1}, **noisy))
     assert (np.random.get_state()[1] == state).all()
-
-
-def test_local_privacy_adds_the_gaussian_mechanisms_noise():
-    privacy = {"clipping_norm": 1e-3, "epsilon": 0.01}
-    result = run(source="digits", clients=4, rounds=1, privacy=privacy)
-    deviation = 2e-3 * np.sqrt(2 * np.log(1.25e5)) / 0.01
-    assert weights_of(result).std() == pytest.approx(deviation / 2, rel=0.1)
 
 
 @pytest.mark.parametrize(

@@ -118,6 +118,7 @@ class TrainingConfig(Section):
     class_weights: Annotated[Literal["balanced"], Lowered] | dict[Column, Positive] | None = None
     learning_rate: Positive | None = None
     embedding_learning_rate: Positive | None = None
+    word_table: Annotated[Literal["even", "plain"], Lowered] = "even"
     weight_decay: Amount = 0.0
     precision: Annotated[Literal["float32", "bfloat16"], Lowered] = "float32"
 
@@ -143,8 +144,23 @@ class Misbehaviour(Section):
 
 class PrivacyConfig(Section):
     clipping_norm: Positive
-    epsilon: Positive
+    total_epsilon: Positive | None = None
+    epsilon: Positive | None = None
     delta: Annotated[Positive, Field(lt=1)] = 1e-5
+    noise: Annotated[Literal["central", "local"], Lowered] | None = None
+    frozen: list[Column] | None = None
+
+    @model_validator(mode="after")
+    def _one_budget(self) -> "PrivacyConfig":
+        if (self.total_epsilon is None) == (self.epsilon is None):
+            raise ValueError("give either total_epsilon, for the run, or epsilon, for each round")
+        if self.epsilon is not None and self.noise == "central":
+            raise ValueError("central noise takes a total_epsilon")
+        return self
+
+    @property
+    def is_central(self) -> bool:
+        return self.total_epsilon is not None and self.noise != "local"
 
 
 class FederationConfig(Section):

@@ -28,12 +28,10 @@ class Peer(Score):
 
     name, computed_by, real = "peer", "the server, by masked projection", True
     meaning, most_directions, needs_objective = "comparison", FOLDS, False
-    needs_updates = False
+    needs_updates, reads_own_rows = False, True
 
     def check(self, setting: Setting) -> None:
         super().check(setting)
-        if not setting.own_rows:
-            raise InputError("The peer score needs an objective on each client's own rows.")
         if setting.objective is not None and not setting.objective.differentiable:
             raise InputError(
                 'The peer score needs a gradient, so contribution.eval must be "loss".'

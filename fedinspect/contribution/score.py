@@ -29,6 +29,7 @@ class Setting:
         directions: how many more the updates may be projected on in a round.
         budget: the most coalitions to evaluate in a round.
         can_retrain: whether whole federations can be trained again.
+        noise: where privacy noise is added: "central", "local", both or neither.
 
     Example:
         >>> class Pairs(Score):
@@ -45,6 +46,7 @@ class Setting:
     directions: int
     budget: int
     can_retrain: bool
+    noise: tuple[str, ...] = ()
 
 
 class Score:
@@ -86,6 +88,10 @@ class Score:
     is_reference: bool = False
     """Whether the other scores of each round's step are compared with it."""
 
+    @property
+    def reads_own_rows(self) -> bool:
+        return any(name.startswith("own") for name in self.reports)
+
     def check(self, setting: Setting) -> None:
         """Refuse, before any training, a run that can't give it what it needs."""
         if self.needs_objective and setting.objective is None:
@@ -95,8 +101,18 @@ class Score:
                 f"The {self.name} score needs each update, which secure aggregation hides from a "
                 "real server."
             )
-        if not setting.own_rows and any(name.startswith("own") for name in self.reports):
+        if not setting.own_rows and self.reads_own_rows:
             raise InputError(f"The {self.name} score needs an objective on each client's own rows.")
+        if "central" in setting.noise and (self.real or not setting.can_retrain):
+            raise InputError(
+                f"The {self.name} score would bypass the server's privacy noise, since it reads "
+                "the updates before that is added."
+            )
+        if setting.noise and self.reads_own_rows:
+            raise InputError(
+                f"The {self.name} score would bypass the privacy noise, since it reads the "
+                "clients' own rows."
+            )
         if self.most_directions > setting.directions:
             raise InputError(
                 f"The {self.name} score would reveal too much of an update of only {setting.size} "

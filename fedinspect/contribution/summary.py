@@ -62,6 +62,7 @@ def summarise(
         ],
         rounds=_summaries(history),
         contribution=scores,
+        privacy=history[-1].privacy and history[-1].privacy.model_copy(deep=True),
         diverged=_diverged(history, trivial.metrics.get("loss", 0) if trivial else 0),
         notes=list(dict.fromkeys([*plan.notes, *(n for r in history for n in r.notes)])),
         seconds={
@@ -70,6 +71,8 @@ def summarise(
         },
     )
     if objective is not None:
+        if record.privacy is not None:
+            record.privacy.not_covered.append("the held-out rows, and all figures on them")
         record.validation = Validation(
             rows=objective.rows,
             headline=objective.headline,

@@ -49,3 +49,8 @@ def set_message_id(message: Message, message_id: str) -> None:
 def is_legacy_app(app: object) -> bool:
     """Whether a ClientApp was made from a `client_fn`."""
     return getattr(app, "_call", None) is not None
+
+
+def mods_of(app: object) -> list[Any]:
+    """Those that a ClientApp was made with."""
+    return list(getattr(app, "_mods", ()))

@@ -2,11 +2,13 @@
 
 from enum import StrEnum
 
-VERSION = 2
+VERSION = 3
 """Every request and answer of ours carries it, and either side refuses another."""
 
 ARRAYS, CONFIG, METRICS = "arrays", "config", "metrics"
 EXAMPLES, ROUND = "num-examples", "server-round"
+MEAN_EXAMPLES = "mean-examples"
+"""In a train config: the mean of the round's clients' examples, where those weigh the updates."""
 LEGACY_METRICS = "legacy-metrics"
 
 SECURE = "secagg"
@@ -21,11 +23,15 @@ BEFORE, AFTER = "fedinspect.before", "fedinspect.after"
 
 TRANSIENT = "fedinspect."
 """What starts the keys of a client's state that last one round and are never stored."""
-UPDATE = f"{TRANSIENT}update"
+UPDATE, GRADIENT = f"{TRANSIENT}update", f"{TRANSIENT}gradient"
 TRUE_REPORT = f"{TRANSIENT}report"
 CONSENT = f"{TRANSIENT}consent"
 """What `ScoreMod` tells `SecureMod` of the node's wishes."""
 NUMBERS_GIVEN = "scores.numbers-given"
+SPENT = "privacy.spent"
+"""A node's account of its local noise, in its state and in its replies."""
+WAS_CLIPPED = "norm_bit"
+"""The metric that says whether an update was clipped, by Flower's name for it."""
 DROPPED_OUT, SILENT = "dropped out", "it did not answer in time"
 
 
@@ -34,9 +40,12 @@ class Stage(StrEnum):
 
     KEYS = "keys"
     SHARES = "shares"
+    CHECK = "check"
     UPLOAD = "upload"
     UNMASK = "unmask"
     PROJECT = "project"
+    END = "end"
+    """For a node that still holds something when the round is over."""
 
 
 class Question(StrEnum):

@@ -25,6 +25,8 @@ class Recipe:
     """None leaves it to the model's own optimiser."""
     embedding_learning_rate: float | None = None
     """For BERT's word table; None means `learning_rate`."""
+    row_wise: bool = False
+    """Whether Adam gives way, for that table, to steps that move only a batch's rows."""
     weight_decay: float = 0.0
     proximal_mu: float = 0.0
     momentum: float = 0.0
@@ -125,6 +127,8 @@ class Model(ABC):
     """The arrays that training never changes."""
     statistics: Mapping[str, bool] = MappingProxyType({})
     """The arrays that it changes without a gradient, and whether each is a variance."""
+    evenly_averaged: Sequence[str] = ()
+    """The arrays in whose mean all clients count alike, so that a size doesn't give one away."""
     batch_norm: Sequence[str] = ()
     head: Sequence[str] = ()
     """The arrays of its batch normalisation, and those of its last layer that has any."""

@@ -1,5 +1,6 @@
 """A result's findings in plain words, the most important first."""
 
+import math
 from collections.abc import Iterator
 
 from fedinspect.report import clients
@@ -9,6 +10,7 @@ from fedinspect.results.record import Estimate
 from fedinspect.results.run import NO_CLIENTS, Measured, RunRecord
 
 _CLASSES_LISTED = 20
+_WEAK_EPSILON = 20
 _ROLES = ("the label", "the client", "the origin", "the text")
 
 
@@ -41,7 +43,7 @@ def warnings(result: RunRecord) -> list[str]:
 
 
 def statements(result: RunRecord) -> list[str]:
-    found = [*_training(result), *clients.statements(result), *_events(result)]
+    found = [*_training(result), *_privacy(result), *clients.statements(result), *_events(result)]
     if result.inspection:
         found += [*_membership(result.inspection), *_training_set(result.inspection)]
     return [*found, *result.notes, *_reading(result)]
@@ -79,6 +81,25 @@ def _training(result: RunRecord) -> Iterator[str]:
     yield said + _quality(result)
     if held_out := " ".join(_held_out(result)):
         yield held_out
+
+
+def _privacy(result: RunRecord) -> Iterator[str]:
+    if (privacy := result.privacy) is None:
+        return
+    if privacy.epsilon is None:
+        yield f"This run added noise, but it has no known epsilon: {privacy.unknown_because}."
+        return
+    who, against = {
+        "central": ("The server", "a client's updates from its sending none"),
+        "local": ("Each client", "any two sets of a client's rows apart"),
+    }[privacy.noise]
+    weak = " An epsilon that large guarantees next to nothing." * (privacy.epsilon > _WEAK_EPSILON)
+    yield (
+        f"{who} added noise. Over the whole run the models are differentially private with "
+        f"epsilon {math.ceil(100 * privacy.epsilon) / 100:,g} at delta {privacy.delta:g}, which "
+        f"bounds how well anyone can tell {against}.{weak} It doesn't cover: "
+        f"{'; '.join(privacy.not_covered)}."
+    )
 
 
 def _quality(result: RunRecord) -> str:
@@ -141,8 +162,9 @@ def _events(result: RunRecord) -> Iterator[str]:
         {" and ".join(pair) for summary in result.rounds for pair in summary.disputes}
     ):
         yield (
-            f"One of each pair lied about their mask: {listed(pairs)}. A client in several pairs "
-            "is taken as the liar, and the others' numbers are used. Otherwise neither is scored."
+            f"One of each pair lied about their mask or key share: {listed(pairs)}. A client in "
+            "several pairs is taken as the liar, and the others' numbers are used. After a lone "
+            "dispute about a mask neither is scored."
         )
 
 

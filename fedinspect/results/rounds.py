@@ -2,7 +2,7 @@
 
 from fedinspect.arrays import Array
 from fedinspect.results.record import Record
-from fedinspect.results.run import RoundSummary
+from fedinspect.results.run import Privacy, RoundSummary
 
 
 class RoundScore(Record):
@@ -31,6 +31,8 @@ class RoundRecord(Record):
     """The strategy's metrics from its clients' evaluation; those from training are in `summary`."""
     on_server: dict[str, float] = {}
     """Those from its `evaluate_fn`."""
+    privacy: Privacy | None = None
+    """Of the run up to here."""
     notes: list[str] = []
     seconds: float = 0.0
 

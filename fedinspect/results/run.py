@@ -142,6 +142,19 @@ class Scoring(Record):
     """The seeds with which each federation that lacks one client was trained."""
 
 
+class Privacy(Record):
+    """A private run's guarantee for its models, for the client that has spent most."""
+
+    epsilon: float | None
+    """The whole run's, at `delta`."""
+    delta: float
+    noise: Literal["central", "local"]
+    cost: float | None
+    """The square of the parameter of Gaussian differential privacy, which gives any other delta."""
+    unknown_because: str | None = None
+    not_covered: list[str]
+
+
 class RunRecord(Record):
     """A run or an inspection."""
 
@@ -160,6 +173,7 @@ class RunRecord(Record):
     """The round with the highest loss, if training diverged."""
     contribution: dict[str, ScoreTotals] = {}
     scoring: Scoring | None = None
+    privacy: Privacy | None = None
     inspection: Inspection | None = None
     notes: list[str] = []
     seconds: dict[str, float] = {}

@@ -3,8 +3,9 @@
 import math
 import random
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from fedinspect.arrays import Array
 
 FAILURE_TARGET = 1e-6
 COLLUDING = 0.1
-"""The usual share of clients that may side with the server. No client accepts a plan for fewer."""
+"""The usual share of clients that may side with the server."""
 _LARGEST_COMPLETE, _FARTHEST = 40, 2000
 
 
@@ -24,6 +25,8 @@ class Graph:
     """Each node with its neighbours, sorted. They hold the shares of its secrets."""
     threshold: int
     """The shares that recover a secret."""
+    cut: set[tuple[int, int]] = field(default_factory=set)
+    """Pairs, both ways round, that hold none of each other's shares and have no common mask."""
 
     @classmethod
     def draw(
@@ -43,14 +46,20 @@ class Graph:
         return cls(neighbourhoods, threshold)
 
     def neighbours(self, node: int, among: Collection[int]) -> list[int]:
-        return [other for other in self.neighbourhoods[node] if other != node and other in among]
+        linked = compress(self.neighbourhoods[node], self.links(node, among))
+        return [other for other in linked if other != node]
+
+    def links(self, node: int, among: Collection[int]) -> list[bool]:
+        """For each of its neighbourhood, whether it is among those and not cut off from it."""
+        near, cut = self.neighbourhoods[node], self.cut
+        return [other in among and not (cut and (node, other) in cut) for other in near]
 
     def connects(self, nodes: Collection[int]) -> bool:
         """If `nodes` fell into parts, unmasking would give away each part's own sum."""
         unseen = set(nodes)
         frontier = [unseen.pop()]
         while frontier and unseen:
-            reached = unseen.intersection(self.neighbourhoods[frontier.pop()])
+            reached = set(self.neighbours(frontier.pop(), unseen))
             unseen -= reached
             frontier.extend(reached)
         return not unseen
@@ -75,9 +84,9 @@ def plan(count: int, quorum: int, corrupt: int) -> tuple[int | None, int, float]
     return None, max(quorum, corrupt + 1, smallest_threshold(count)), 0.0
 
 
-def smallest_threshold(neighbourhood: int) -> int:
+def smallest_threshold(neighbourhood: int, colluding: float = COLLUDING) -> int:
     """That a client accepts for so many holders of its shares."""
-    return max(2, int(COLLUDING * neighbourhood) + 1)
+    return max(2, int(colluding * neighbourhood) + 1)
 
 
 def _tails(count: int, marked: int, drawn: int) -> Array:

@@ -4,6 +4,7 @@ import hashlib
 import secrets
 from collections.abc import Iterable
 
+from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
@@ -33,12 +34,16 @@ def checked_pair(both: bytes) -> bytes:
     return both
 
 
-def seal(key: bytes, sender: int, message: bytes) -> bytes:
-    return AESGCM(key).encrypt(_nonce(sender), message, None)
+def seal(key: bytes, sender: int, message: bytes, context: bytes) -> bytes:
+    return AESGCM(key).encrypt(_nonce(sender), message, context)
 
 
-def unseal(key: bytes, sender: int, sealed: bytes) -> bytes:
-    return AESGCM(key).decrypt(_nonce(sender), sealed, None)
+def unseal(key: bytes, sender: int, sealed: bytes, context: bytes) -> bytes:
+    """The message, or b"" if it is damaged or was sealed in another context."""
+    try:
+        return AESGCM(key).decrypt(_nonce(sender), sealed, context)
+    except InvalidTag:
+        return b""
 
 
 def _nonce(sender: int) -> bytes:

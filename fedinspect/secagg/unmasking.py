@@ -29,6 +29,18 @@ class Projection:
     """Pairs whose ends reported different products."""
 
 
+def culprits(disputes: Collection[tuple[int, int]]) -> list[int]:
+    """The nodes that explain most of them. One liar can put another into one dispute at most."""
+    found = []
+    while disputes:
+        ((node, count),) = Counter(chain.from_iterable(disputes)).most_common(1)
+        if count < 2:
+            break
+        found.append(node)
+        disputes = [pair for pair in disputes if node not in pair]
+    return found
+
+
 class Unmasker:
     """The server's side of one secure sum, from the uploads on."""
 
@@ -57,7 +69,9 @@ class Unmasker:
         }
         for node in self._shared:
             holders = enumerate(self._graph.neighbourhoods[node])
-            shares = ((at, held[holder][node]) for at, holder in holders if holder in held)
+            shares = (
+                (at, held[holder][node]) for at, holder in holders if held.get(holder, {}).get(node)
+            )
             secret = shamir.combine(dict(islice(shares, self._graph.threshold)))
             if node in self._uploaded:
                 self._self_seeds[node] = secret
@@ -89,10 +103,9 @@ class Unmasker:
         projection = Projection(
             disputes=[(a, b) for a, b in pairs if a < b and (said[a][b] != said[b][a]).any()]
         )
-        # One liar can put another node into one dispute at most.
-        for node, count in Counter(chain.from_iterable(projection.disputes)).items():
-            if count > 1:
-                del said[node]
+        liars = culprits(projection.disputes)
+        for node in liars:
+            del said[node]
         for node, upload in uploads.items():
             seeds, signs = zip(*self._known_masks(node), strict=True)
             terms = list(zip(mask_products(list(seeds), directions), signs, strict=True))
@@ -105,7 +118,8 @@ class Unmasker:
                     terms.append((ends[0], -pair_sign(node, other)))
                 else:
                     complete = False
-                if len(ends) < 2:
+                # Once the liar is known, the others' word stands.
+                if len(ends) < 2 and not (liars and node in said):
                     projection.unverified.add(node)
             if complete:
                 product = upload_products(upload, directions)
@@ -121,6 +135,6 @@ class Unmasker:
     def _check_holders(self, holders: Collection[int]) -> None:
         threshold = self._graph.threshold
         for node in self._shared:
-            left = sum(other in holders for other in self._graph.neighbourhoods[node])
+            left = sum(self._graph.links(node, holders))
             if left < threshold:
                 raise RoundFailedError(f"only {left} of the {threshold} key shares needed are left")

@@ -32,10 +32,13 @@ class Blueprint:
     frozen: ArrayRecord = field(default_factory=ArrayRecord)
     start_for: Callable[[int], Array] | None = None
     """From another seed to the weights that it would start from, where the seed decides them."""
+    evens_out: bool = False
+    """Whether clients are to undo their weight in the mean of some arrays."""
 
     def steered(self, strategy: Strategy, members: Sequence[int], seed: int) -> Steered:
         absent = {FIRST_NODE + client for client in set(range(len(self.names))) - set(members)}
-        return Steered(strategy, seed, absent, self.frozen.copy)
+        rows = self.nodes.data.rows_by_node if self.evens_out and self.nodes.data else None
+        return Steered(strategy, seed, absent, self.frozen.copy, rows)
 
 
 def train_round(

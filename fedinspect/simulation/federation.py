@@ -11,6 +11,7 @@ from flwr.app import ConfigRecord
 from flwr.serverapp.strategy import Strategy
 
 from fedinspect.arrays import Array
+from fedinspect.clients import allowance
 from fedinspect.clients.trainer import unused
 from fedinspect.config import Config, ContributionConfig
 from fedinspect.contribution.objective import Objective
@@ -21,11 +22,13 @@ from fedinspect.messages.names import EXAMPLES, TRUE_REPORT, UPDATE
 from fedinspect.messages.records import to_flat, views
 from fedinspect.progress import Progress
 from fedinspect.report.result import Result
+from fedinspect.report.wording import listed
 from fedinspect.results.rounds import RoundRecord
 from fedinspect.simulation import behaviour
 from fedinspect.simulation.blueprint import Blueprint, evaluate_round, train_round
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes
+from fedinspect.simulation.privacy import add_what_is_not_covered
 from fedinspect.simulation.retraining import Retraining
 from fedinspect.simulation.strategy import clients_a_round
 from fedinspect.strategies import Scored, SecureAggregation
@@ -61,6 +64,7 @@ class Federation:
             found_by=self._found_by,
             own_rows=setup.data is not None,
             can_retrain=True,
+            local_noise=setup.privacy is not None,
         )
         self.scored = Scored(
             self._secured(count, secure) if setup.secure else self._steered,
@@ -128,6 +132,7 @@ class Federation:
             hint = " A config's keys are set in federation.run_config and train_config."
             hint *= why.startswith("KeyError") and self.blueprint.nodes.data is not None
             raise InputError(f"Every client failed in round {summary.round}. {name}: {why}.{hint}")
+        self._note_numbers(record)
         keys = self._steered.config_keys | self.blueprint.run_config.keys()
         if self.blueprint.nodes.app is None and (names := ", ".join(map(repr, unused(keys)))):
             note = f"The built-in client has no use for {names}, which it was sent in a config."
@@ -161,7 +166,23 @@ class Federation:
             retraining.add_to(result, score, self._config.contribution, self.weights)
             if score.name in result.contribution:
                 result.seconds[score.name] = time.perf_counter() - began
+        add_what_is_not_covered(result)
         return result
+
+    def _note_numbers(self, record: RoundRecord) -> None:
+        """Say in which round a deployed node would first have refused to tell more."""
+        start = "A deployed node gives at most"
+        if not (self.blueprint.nodes.secure and any(s.real for s in self.plan.scores.values())):
+            return
+        counts = {
+            node: allowance.given(self.grid.states.get(node, {})) for node in self.scored.asked
+        }
+        over = [self.scored.names[n] for n in sorted(counts) if counts[n] > allowance.MOST_NUMBERS]
+        if over and not any(n.startswith(start) for one in self.scored.history for n in one.notes):
+            record.notes.append(
+                f"{start} {allowance.MOST_NUMBERS:,} numbers in a run, unless its ScoreMod allows "
+                f"more. From round {record.summary.round}, {listed(over)} would have refused."
+            )
 
     def _prepare(self) -> None:
         """Settle the scores, and have the nodes keep their updates if those need them."""
@@ -182,8 +203,7 @@ class Federation:
             return own
         rows = None
         if setup.data and setup.app is None and weighted_by(self.strategy) == EXAMPLES:
-            starts = setup.data.training.starts
-            rows = dict(enumerate((starts[1:] - starts[:-1]).tolist(), FIRST_NODE))
+            rows = setup.data.rows_by_node
         return SecureAggregation(
             self._steered,
             sum_only=federation.sum_only,

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fedinspect import plugins
 from fedinspect.arrays import Array, Inputs, Rows, each_input, flatten
-from fedinspect.config import Config, ModelConfig
+from fedinspect.config import Config, ModelConfig, TrainingConfig
 from fedinspect.config.settings import IMAGES
 from fedinspect.data.encoding import (
     HASHED_WORDS,
@@ -75,8 +75,9 @@ def build_learner(split: Split, config: Config) -> Learner:
         )
     if config.training.precision != "float32":
         raise InputError("training.precision is for BERT. Give your own model a dtype policy.")
-    if config.training.embedding_learning_rate is not None:
-        raise InputError("training.embedding_learning_rate is for BERT. Remove it.")
+    for key in ("embedding_learning_rate", "word_table"):
+        if getattr(config.training, key) != getattr(TrainingConfig(), key):
+            raise InputError(f"training.{key} is for BERT. Remove it.")
     if isinstance(found, str):
         return _built_in_learner(found, split, config)
     try:
@@ -142,6 +143,9 @@ def _bert_learner(name: Any, found: Any, split: Split, config: Config) -> Learne
         config, replace(split, table=table), "adam", rate, round(_WORD_RATE_FACTOR * rate, 10)
     )
     model = KerasModel(BertNetwork(bert, config.training.precision), bert.weights)
+    if config.training.word_table == "even":
+        model.evenly_averaged = model.layout.names[-1:]
+        recipe = replace(recipe, row_wise=recipe.optimizer == "adam")
 
     def rows(index: Array) -> Rows:
         ids = bert.tokenizer.encode(list(np.asarray(table.texts)[index]), max_tokens)

@@ -1,5 +1,6 @@
 """Simulated nodes: the very mods that a deployment uses, around the built-in or a user's client."""
 
+import copy
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
@@ -8,7 +9,6 @@ from functools import cached_property, partial
 from typing import Any
 
 from flwr.app import Context, Error, Message, MessageType
-from flwr.clientapp.mod import LocalDpMod
 from flwr.clientapp.typing import ClientAppCallable, Mod
 from flwr.common.constant import ErrorCode
 
@@ -18,15 +18,15 @@ from fedinspect.clients.legacy import as_app
 from fedinspect.clients.local_data import client_of, partitions
 from fedinspect.clients.misbehaving import CheatingMod, DropoutMod, LyingMod, Plans, false_gradient
 from fedinspect.clients.trainer import Trainer
-from fedinspect.config import PrivacyConfig
 from fedinspect.contribution.objective import Objective
 from fedinspect.contribution.rows_objective import RowsObjective
-from fedinspect.messages.flower_internals import with_mods
+from fedinspect.messages.flower_internals import FIRST_NODE, with_mods
 from fedinspect.messages.local_steps import trains
 from fedinspect.models.metrics import Metric
 from fedinspect.models.model import Model, Recipe
 from fedinspect.seeds import seeded_globals
 from fedinspect.simulation.patience import Patience
+from fedinspect.simulation.privacy import SeededPrivacyMod
 
 _MOST_IN_COHORT = 256
 _WEIGHTS_IN_COHORT = 2_000_000
@@ -55,6 +55,11 @@ class ClientData:
     validation: Rows
     metric: Metric
 
+    @property
+    def rows_by_node(self) -> dict[int, int]:
+        starts = self.training.starts
+        return dict(enumerate((starts[1:] - starts[:-1]).tolist(), FIRST_NODE))
+
     def objective(self, rows: Rows) -> Objective:
         return RowsObjective(self.model.evaluator, self.model.layout, rows, self.metric)
 
@@ -75,7 +80,8 @@ class NodeSetup:
     keep_updates: bool = False
     dropout: float = 0.0
     misbehaviour: Plans = field(default_factory=dict)
-    privacy: PrivacyConfig | None = None
+    privacy: SeededPrivacyMod | None = None
+    """What adds each node's own noise."""
 
 
 class Nodes:
@@ -96,8 +102,7 @@ class Nodes:
         self.cohort = 1
         if data is not None and self._together:
             self.cohort = min(_MOST_IN_COHORT, _WEIGHTS_IN_COHORT // data.model.layout.size)
-        # Users' apps and Flower's privacy noise draw from the global generators.
-        self._uses_globals = setup.app is not None or setup.privacy is not None
+        self._uses_globals = setup.app is not None  # users' apps draw from the global generators
         self.threads = not (self._together or self._uses_globals)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -124,14 +129,13 @@ class Nodes:
         mods: list[Mod] = []
         mods += [DropoutMod(setup.dropout, setup.seed, setup.as_if_secure)] if setup.dropout else []
         mods += [LyingMod(plans)] if plans else []
-        mods += [SecureMod(largest_in_state=math.inf)] if setup.secure else []
+        if setup.secure:  # how much each client counts is for the user's strategy to say
+            mods.append(SecureMod(overweight=math.inf, largest_in_state=math.inf))
         mods += [_SimulatedScoreMod(setup), self._seeding]
         mods += [CheatingMod(plans)] if plans else []
-        if (privacy := setup.privacy) is not None:
-            # Two updates of the clipped length can differ by twice that length.
-            norm = privacy.clipping_norm
-            noise = LocalDpMod(norm, 2 * norm, privacy.epsilon, privacy.delta)
-            mods.append(partial(_for_any_action, noise))
+        if setup.privacy is not None:
+            mods.append(noise := copy.copy(setup.privacy))
+            noise.seed = setup.seed
         return [*mods, *(partial(_for_any_action, mod) for mod in setup.mods)]
 
     def _seeding(self, message: Message, context: Context, call_next: ClientAppCallable) -> Message:
@@ -139,17 +143,17 @@ class Nodes:
             return call_next(message, context)
         about = message.metadata
         keys = (self._setup.seed, about.message_type, about.group_id, client_of(context))
-        with seeded_globals(*keys, frameworks=self._setup.app is not None):
+        with seeded_globals(*keys, frameworks=True):
             return call_next(message, context)
 
 
 class _SimulatedScoreMod(ScoreMod):
-    """With objectives on the run's data, and keeping the update for the simulator."""
+    """With objectives on the run's data and no limit, keeping the update for the simulator."""
 
     def __init__(self, setup: NodeSetup) -> None:
         self._setup = setup
         sources = (lambda _: self._shared, self._own) if setup.data else (None, None)
-        super().__init__(*sources, largest_in_state=math.inf)
+        super().__init__(*sources, most_numbers=math.inf, largest_in_state=math.inf)
         self.keeps_update = setup.keep_updates
 
     def gradient(self, message: Message, context: Context) -> Message:

@@ -1,22 +1,26 @@
 """The wrapper by which a simulation steers a strategy: seeds, exclusions and frozen weights."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from statistics import fmean
 
 from flwr.app import ArrayRecord, ConfigRecord, Message, MetricRecord
 from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 
 from fedinspect.errors import InputError
+from fedinspect.messages.names import MEAN_EXAMPLES
 from fedinspect.seeds import seeded_globals
-from fedinspect.strategies.wrapper import Aggregate, Wrapper
+from fedinspect.strategies import CentralPrivacy
+from fedinspect.strategies.wrapper import Aggregate, Wrapper, layers
 
 
 class Steered(Wrapper):
     """A strategy whose random choices follow a seed, and whose calls never reach the `absent`.
 
     Those nodes can still be drawn, so that leaving one out changes nothing for the others.
-    `frozen` gives the arrays that no round may change.
+    `frozen` gives the arrays that no round may change. With each node's `rows`, clients are told
+    the round's mean.
     """
 
     sum_only = True
@@ -27,9 +31,14 @@ class Steered(Wrapper):
         seed: int,
         absent: Collection[int] = (),
         frozen: Callable[[], ArrayRecord] = ArrayRecord,
+        rows: Mapping[int, int] | None = None,
     ) -> None:
         super().__init__(strategy)
         self._seed, self._absent, self._frozen = seed, frozenset(absent), frozen
+        self._rows = rows
+        for layer in layers(strategy):
+            if isinstance(layer, CentralPrivacy):
+                layer.seed = seed
         self.config_keys: set[str] = set()
         """All that clients have been sent for training."""
 
@@ -40,7 +49,12 @@ class Steered(Wrapper):
         with seeded, _needing(config, "train_config"):
             messages = self._present(super().configure_train(server_round, arrays, config, grid))
         contents = {id(message.content): message.content for message in messages}.values()
-        self.config_keys |= {k for c in contents for one in c.config_records.values() for k in one}
+        configs = [one for content in contents for one in content.config_records.values()]
+        self.config_keys |= {key for one in configs for key in one} - {MEAN_EXAMPLES}
+        if self._rows and messages:
+            mean = fmean(self._rows[message.metadata.dst_node_id] for message in messages)
+            for one in configs:
+                one[MEAN_EXAMPLES] = mean
         return messages
 
     def aggregate_train(self, server_round: int, replies: Iterable[Message]) -> Aggregate:

@@ -1,6 +1,7 @@
 """The strategy that a config names, built and checked."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
@@ -14,7 +15,8 @@ from fedinspect import plugins
 from fedinspect.config import FederationConfig
 from fedinspect.errors import InputError, suggest
 from fedinspect.models.model import Model
-from fedinspect.strategies import LegacyAdapter
+from fedinspect.simulation.privacy import central_settings, frozen_arrays, noises_centrally
+from fedinspect.strategies import CentralPrivacy, LegacyAdapter
 from fedinspect.strategies.copies import copied
 from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.statistics import SoundStatistics
@@ -28,12 +30,6 @@ _CLIPPING_MODS = {
     for module in (flower, legacy)
     for kind, mod in (("Fixed", fixedclipping_mod), ("Adaptive", adaptiveclipping_mod))
 }
-_ADDS_NOISE = tuple(
-    getattr(module, f"DifferentialPrivacy{side}Side{kind}Clipping")
-    for module in (flower, legacy)
-    for side in ("Client", "Server")
-    for kind in ("Fixed", "Adaptive")
-)
 
 
 def build_strategy(
@@ -53,6 +49,10 @@ def build_strategy(
         "min_train_nodes": min(2, clients),
         "min_available_nodes": min(2, clients),
     }
+    if config.privacy and config.privacy.is_central:
+        norm = config.privacy.clipping_norm
+        defaults |= {"noise_multiplier": 0.0, "clipping_norm": norm, "initial_clipping_norm": norm}
+        defaults["clipped_count_stddev"] = 0.0
     strategy = _construct(config.strategy, dict(config.options), defaults)
     strategy = LegacyAdapter(strategy) if isinstance(strategy, LegacyStrategy) else strategy
     core = layers(strategy)[-1]
@@ -60,12 +60,27 @@ def build_strategy(
         raise InputError(
             f"federation.fraction doesn't reach {type(core).__name__}. Set its own option."
         )
-    if (model.statistics or model.frozen) and not averages(strategy):
-        # Holding state within what clients sent would strip its privacy noise.
-        private = any(isinstance(layer, _ADDS_NOISE) for layer in layers(strategy))
-        variances = [name for name, is_variance in model.statistics.items() if is_variance]
-        return SoundStatistics(strategy, [] if private else list(model.statistics), variances)
-    return strategy
+    frozen = frozen_arrays(strategy, config, model.layout.names, model.frozen)
+    return made_private(strategy, config, config.rounds, frozen, model.statistics)
+
+
+def made_private(
+    strategy: Strategy,
+    config: FederationConfig,
+    rounds: int,
+    frozen: Sequence[str],
+    statistics: Mapping[str, bool],
+) -> Strategy:
+    """With the central noise that is asked for, and with `Model.statistics` kept sound."""
+    strategy, settings = central_settings(strategy, config, rounds)
+    if statistics and (settings or config.privacy or not averages(strategy)):
+        # Holding state within what clients sent would strip noise that is added further in.
+        bounded = [] if noises_centrally(strategy) else list(statistics)
+        variances = [name for name, is_variance in statistics.items() if is_variance]
+        strategy = SoundStatistics(strategy, bounded, variances)
+    if not settings:
+        return strategy
+    return CentralPrivacy(strategy, frozen=frozen, sum_only=config.sum_only, **settings)
 
 
 def clients_a_round(strategy: Strategy, clients: int) -> int:

@@ -14,6 +14,7 @@ from fedinspect.config.objects import describe
 from fedinspect.contribution.rows_objective import RowsObjective
 from fedinspect.data.split import Split
 from fedinspect.errors import InputError
+from fedinspect.messages.names import EXAMPLES
 from fedinspect.messages.records import to_record
 from fedinspect.report.result import Result
 from fedinspect.results.run import DataSummary
@@ -24,10 +25,17 @@ from fedinspect.simulation.fingerprint import Fingerprint, fingerprint
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.learner import Learner
 from fedinspect.simulation.nodes import ClientData, Dealt, Nodes, NodeSetup
-from fedinspect.simulation.strategy import build_strategy, check_personal, client_mods
+from fedinspect.simulation.privacy import frozen_arrays, local_noise
+from fedinspect.simulation.strategy import (
+    build_strategy,
+    check_personal,
+    client_mods,
+    clients_a_round,
+)
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
 from fedinspect.strategies.personal import Personal
+from fedinspect.strategies.sum_only import weighted_by, why_not_sum_only
 from fedinspect.strategies.wrapper import layers
 from fedinspect.versions import digest, digest_of_files
 from fedinspect.workers import LocalPool, Pool
@@ -70,16 +78,19 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
         )
     strategy = build_strategy(federation, count, model, learner.recipe.learning_rate)
     check_personal(strategy, model, config.contribution is not None)
+    app = federation.client_app and plugins.load("clients", federation.client_app)
+    unnoised = frozen_arrays(strategy, federation, model.layout.names, model.frozen)
+    drawn = clients_a_round(strategy, count) / count
     setup = NodeSetup(
         seed=config.seed,
         timeout=federation.timeout,
         data=data,
-        app=federation.client_app and plugins.load("clients", federation.client_app),
+        app=app,
         mods=client_mods(strategy),
         secure=federation.secure,
         dropout=federation.dropout,
         misbehaviour=plans,
-        privacy=federation.privacy,
+        privacy=local_noise(strategy, federation, app, federation.rounds, drawn, unnoised),
     )
     start, start_for = to_record(model.layout.named(model.initial)), learner.start_for
     pristine = copied(strategy)
@@ -103,6 +114,10 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
         evaluate_config=federation.evaluate_config,
         frozen=ArrayRecord({name: start[name] for name in frozen}),
         start_for=start_for,
+        evens_out=bool(model.evenly_averaged)
+        and federation.client_app is None
+        and why_not_sum_only(strategy, federation.sum_only) is None
+        and weighted_by(strategy) == EXAMPLES,
     )
     return Federation(config, blueprint, strategy, objective, pool)
 
@@ -131,6 +146,10 @@ def add_data(
     )
     result.config = _resolved(config, split, learner, federation, result)
     result.features = learner.columns
+    if result.privacy and learner.columns:
+        result.privacy.not_covered.append(
+            "the columns' scaling and categories, taken from the data"
+        )
     if any(isinstance(one, Personal) and not one.share_mean for one in layers(federation.strategy)):
         result.notes.append(
             "The clients kept some layers to themselves. The model's figures, its file and "
@@ -182,4 +201,6 @@ def fingerprint_of(config: Config, split: Split, learner: Learner) -> Fingerprin
     }
     if config.training.schedule == "cosine":
         also["the number of rounds, which a cosine schedule spans,"] = str(config.federation.rounds)
+    if config.federation.privacy and config.federation.privacy.total_epsilon:
+        also["the number of rounds, which total_epsilon spans,"] = str(config.federation.rounds)
     return fingerprint(config, [split.table], also)

@@ -23,7 +23,7 @@ def main(options, out):
     import toy_app
     from flwr.app import ArrayRecord
     from flwr.clientapp import ClientApp
-    from flwr.clientapp.mod import adaptiveclipping_mod, fixedclipping_mod
+    from flwr.clientapp.mod import fixedclipping_mod
     from flwr.serverapp import ServerApp
     from flwr.serverapp.strategy import FedAvg
     from flwr.simulation import run_simulation
@@ -34,9 +34,9 @@ def main(options, out):
 
     @client.train()
     def train(message, context):
-        mods = {"dp-client-fixed": fixedclipping_mod, "dp-client-adaptive": adaptiveclipping_mod}
-        mod = mods.get(message.content["config"]["name"])
-        return mod(message, context, toy_app.train) if mod else toy_app.train(message, context)
+        if message.content["config"]["name"] == "dp-client-fixed":
+            return fixedclipping_mod(message, context, toy_app.train)
+        return toy_app.train(message, context)
 
     @server.main()
     def run_all(grid, context):

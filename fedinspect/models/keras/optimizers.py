@@ -42,16 +42,31 @@ def step(
     if optimizer == OWN:
         return *_keras_step(network, weights, slope, mean), square
     if optimizer == "adam":
-        # The moments are kept as sums, and only the scalars make means of them.
-        mean = _BETA_1 * mean + slope
-        square = _BETA_2 * square + ops.square(slope)
-        root = ops.sqrt((1 - _BETA_2**count) / (1 - _BETA_2))
-        factor = root * (1 - _BETA_1) / (1 - _BETA_1**count)
-        slope = factor * (mean / (ops.sqrt(square) + _EPSILON * root))
+        slope, mean, square = adam(slope, mean, square, count)
     elif momentum is not None:
         slope = mean = momentum * mean + slope
     moved = weights - rates * (slope if decay is None else slope + decay * weights)
     return network.constrained(moved), mean, square
+
+
+def adam(slope: Tensor, mean: Tensor, square: Tensor, count: Tensor) -> tuple[Tensor, ...]:
+    """Adam's move at a rate of 1, and its new moments."""
+    # The moments are kept as sums, and only the scalars make means of them.
+    mean, square = _BETA_1 * mean + slope, _BETA_2 * square + ops.square(slope)
+    root = _root_of_weight(count)
+    factor = root * (1 - _BETA_1) / (1 - _BETA_1**count)
+    return factor * (mean / (ops.sqrt(square) + _EPSILON * root)), mean, square
+
+
+def rmsprop(slope: Tensor, square: Tensor, count: Tensor) -> tuple[Tensor, Tensor]:
+    """Adam without momentum: its move, and its new second moment."""
+    square = _BETA_2 * square + ops.square(slope)
+    # With Adam's epsilon, a first move's size would show how small the gradient was.
+    return _root_of_weight(count) * (slope / (ops.sqrt(square) + _EPSILON**2)), square
+
+
+def _root_of_weight(count: Tensor) -> Tensor:
+    return ops.sqrt((1 - _BETA_2**count) / (1 - _BETA_2))
 
 
 def _keras_step(

@@ -1,21 +1,18 @@
 """Local training: many steps, and many small clients or coalitions, in one compiled call."""
 
-import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, Rows, each_input, joined
-from fedinspect.models.batches import batches
+from fedinspect.arrays import Array, Rows, joined
 from fedinspect.models.keras import optimizers, runtime
 from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.row_wise import train_row_wise
 from fedinspect.models.keras.runtime import Tensor, ops
+from fedinspect.models.keras.steps import plan_steps, runs_of_steps
 from fedinspect.models.model import Part, Recipe, Trained
-
-_VALUES_PER_CALL = 4_000_000
-_STATIC_STEPS_PER_CALL = 32
 
 
 class _Terms(NamedTuple):
@@ -38,14 +35,15 @@ def train_together(
     if count > 1 and not network.stackable:
         pairs = list(zip(clients, seeds, strict=True))
         return [train(network, s, rows, recipe, seed) for s in starts for rows, seed in pairs]
+    if recipe.row_wise:
+        return [train_row_wise(network, starts[0], clients[0], recipe, seeds[0])]
     x = joined([rows.x for rows in clients])
     y = np.concatenate([rows.y for rows in clients]).astype(network.task.label_dtype)
     # A correction moves unused rows, as do weight decay and FedProx's pull together.
     corrected = recipe.correction is not None
     part = Part(x) if corrected or recipe.weight_decay * recipe.proximal_mu else network.reach(x)
     lengths = network.lengths(x)
-    plan = _plan(network, clients, lengths, recipe, seeds)
-    step_seeds = (np.asarray(seeds) + 1_000_003 * np.arange(len(plan))[:, None]) % (2**31 - 1)
+    plan = plan_steps(network, clients, lengths, recipe, seeds)
 
     first = np.stack([part.take(weights) for weights in starts], dtype=np.float32)
     start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])))
@@ -63,18 +61,9 @@ def train_together(
     rates[network.words_start :] = word_rate
     correction = np.zeros(1) if recipe.correction is None else recipe.correction
     constants = (start, ops.convert_to_tensor(rates), ops.convert_to_tensor(correction, "float32"))
-    row_weights = np.array(recipe.class_weights)[y] if recipe.class_weights else np.ones(len(y))
-    for steps, size, width in _calls(network, plan, lengths, part.x):
-        slots = plan[steps, :, :size]
-        if network.static_shapes:
-            slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
-        # An empty slot repeats a row of its batch, with no weight in the loss.
-        index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
-        inputs = each_input(part.x if lengths is None else part.x[:, :width], index)
-        bounds = np.array([steps.start, steps.stop - steps.start], np.int32)
-        own_seeds = np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32)
-        present = np.where(slots >= 0, row_weights[index], 0).astype(np.float32)
-        state = run(*state, *constants, bounds, settings, own_seeds, present, y[index], *inputs)
+    for steps in runs_of_steps(network, plan, lengths, part.x, y, recipe, seeds):
+        batches = steps.seeds, steps.present, steps.labels, *steps.inputs
+        state = run(*state, *constants, steps.bounds, settings, *batches)
 
     trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
     losses = losses / (np.array([len(rows) for rows in clients]) * recipe.epochs)
@@ -83,44 +72,6 @@ def train_together(
         Trained(part.put(one, starts[0], unused_decay), float(loss))
         for one, loss in zip(trained, losses, strict=True)
     ]
-
-
-def _plan(
-    network: Network,
-    clients: Sequence[Rows],
-    lengths: Array | None,
-    recipe: Recipe,
-    seeds: Sequence[int],
-) -> Array:
-    """Numbers of rows by (step, client, slot), or -1 for an empty slot."""
-    most = max(map(len, clients))
-    size = recipe.batch_size if network.static_shapes else min(recipe.batch_size, most)
-    plan = np.full((recipe.epochs * -(-most // size), len(clients), size), -1)
-    first = 0
-    for client, (rows, seed) in enumerate(zip(clients, seeds, strict=True)):
-        own = batches(len(rows), lengths, size, recipe.epochs, seed)
-        plan[: len(own), client] = np.where(own >= 0, own + first, -1)
-        first += len(rows)
-    return plan
-
-
-def _calls(
-    network: Network, plan: Array, lengths: Array | None, x: Inputs
-) -> Iterator[tuple[slice, int, int]]:
-    """Runs of steps whose batches have one shape: (steps, rows, tokens)."""
-    shapes = np.tile([plan.shape[2], 0 if lengths is None else x.shape[1]], (len(plan), 1))
-    most = _STATIC_STEPS_PER_CALL
-    if network.needs_exact_batches or not network.static_shapes:
-        shapes[:, 0] = (plan >= 0).sum(axis=2).max(axis=1)
-    if not network.static_shapes:
-        values = sum(math.prod(one.shape) for one in each_input(x[:1]))
-        most = max(1, _VALUES_PER_CALL // (plan[0].size * values))
-        if lengths is not None:
-            shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
-    changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1
-    for first, end in zip([0, *changes], [*changes, len(plan)], strict=True):
-        for start in range(first, end, most):
-            yield slice(start, min(start + most, end)), shapes[first, 0], shapes[first, 1]
 
 
 @lru_cache(maxsize=16)

@@ -27,7 +27,8 @@ from fedinspect.simulation.blueprint import Blueprint
 from fedinspect.simulation.federation import Federation
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes, NodeSetup
-from fedinspect.simulation.strategy import clients_a_round
+from fedinspect.simulation.privacy import frozen_arrays, local_noise, noises_centrally
+from fedinspect.simulation.strategy import clients_a_round, made_private
 from fedinspect.strategies import LegacyAdapter, Scored, SecureAggregation
 from fedinspect.strategies.copies import copied
 from fedinspect.strategies.sum_only import check_sum_only
@@ -114,8 +115,14 @@ class AppRun:
             config = _with_scores(config, call.strategy.wanted)  # type: ignore[attr-defined]
         secure = strategy if isinstance(strategy, SecureAggregation) else None
         strategy = secure.strategy if secure else strategy
+        federation, rounds = config.federation, given.get("num_rounds", 3)
+        names, as_given = list(given["initial_arrays"]), strategy
+        frozen = frozen_arrays(strategy, federation, names)
+        variances = {name: True for name in names if name.endswith("running_var")}
+        if federation.privacy or noises_centrally(strategy):
+            strategy = made_private(strategy, federation, rounds, frozen, variances)
+        drawn = clients_a_round(strategy, len(self._names)) / len(self._names)
         reason = None if secure and config.federation.secure else self._why_not_secure(strategy)
-        federation = config.federation
         setup = NodeSetup(
             seed=config.seed,
             timeout=federation.timeout,
@@ -123,7 +130,7 @@ class AppRun:
             secure=reason is None,
             dropout=federation.dropout,
             misbehaviour=behaviour.misbehaviour_by_client(federation, self._names),
-            privacy=federation.privacy,
+            privacy=local_noise(strategy, federation, self._plain.app, rounds, drawn, frozen),
         )
         blueprint = Blueprint(
             strategy=copied(strategy),
@@ -131,13 +138,13 @@ class AppRun:
             names=self._names,
             members=behaviour.members(federation, self._names),
             start=given["initial_arrays"].copy(),
-            rounds=given.get("num_rounds", 3),
+            rounds=rounds,
             run_config=self._project.run_config,
             train_config=dict(given.get("train_config") or {}),
             evaluate_config=dict(given.get("evaluate_config") or {}),
         )
         objective = (
-            self._named_objective() or own_objective or self._objective(blueprint, strategy, given)
+            self._named_objective() or own_objective or self._objective(blueprint, as_given, given)
         )
         found = Federation(config, blueprint, strategy, objective, self._pool, self._grid, secure)
         found.notes += [reason] if reason else []
@@ -155,7 +162,7 @@ class AppRun:
         except InputError as error:
             if "secure" in federation.model_fields_set:
                 raise
-            cause = str(error).partition(" Set federation.secure")[0].partition(" Otherwise")[0]
+            cause = str(error).partition(" To let the server")[0]
             return f"This run is not secure: the server saw each update. {cause}"
         return None
 

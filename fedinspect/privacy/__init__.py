@@ -1,0 +1,1 @@
+"""The arithmetic of differential privacy, free of Flower and of models."""
