@@ -78,10 +78,11 @@ def audit(sizes: list[int], federation: dict, seed: int, given: Namespace | None
 
 def digits(noise: str, rounds: int, seed: int, given: Namespace) -> Measures:
     """What a total epsilon of 8 leaves of a logistic model's accuracy, with 200 clients."""
-    privacy = {"clipping_norm": 0.25, "total_epsilon": 8.0, "noise": noise}
+    privacy = {"clipping_norm": 1.0, "total_epsilon": 8.0, "noise": noise}
     config = {
         "seed": seed,
         "data": {"source": "digits"},
+        "training": {"learning_rate": 1.0},
         "federation": {"clients": 200, "rounds": rounds, "privacy": privacy},
     }
     result = fedinspect.run(config, progress=False)

@@ -25,6 +25,8 @@ def arguments(
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(cases)}")
     parser.add_argument("--imdb", type=Path, help="a local copy of IMDb; by default a download")
     parser.add_argument("--heart", type=Path, help="the four hospitals' table")
+    parser.add_argument("--sst2", type=Path, help="SST-2 as Parquet, with split and text")
+    parser.add_argument("--newsgroups", type=Path, help="20 Newsgroups: text, label and author")
     parser.add_argument("--fashion", type=Path, help="a folder with Fashion-MNIST's idx files")
     parser.add_argument("--seeds", type=int, default=seeds)
     parser.add_argument(

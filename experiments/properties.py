@@ -26,7 +26,8 @@ def findings(rows: pd.DataFrame, members, others, proxies, seed: int) -> tuple[s
     columns = {"text": "text", "origin": "origin"}
     audit = Audit(model=None, data=columns, inspection={})
     tables = load_audit_tables(shown, rows[rows.origin.isin(proxies)], None, audit)
-    case = Case(None, None, tables, audit.inspection, 128, seed, None, None)
+    no_model = Namespace(model=None, base=None, max_tokens=128, why_blind="There is no model.")
+    case = Case(no_model, None, tables, audit.inspection, seed, None, None)
     found = np.isin(case.names, members)
     verdicts = np.where(found, "member", "non-member")
     case.columns |= {"verdict": verdicts, "p_value": 1.0 - found, "score": 1.0 * found}

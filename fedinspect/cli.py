@@ -58,26 +58,33 @@ def inspect(
         str, typer.Argument(help="A run folder, a .keras file, or a Hugging Face or TF Hub model.")
     ],
     candidates: Annotated[
-        Path, typer.Option(metavar="FILE", help="Rows of the origins in question.")
-    ],
-    proxy: Annotated[
-        Path, typer.Option(metavar="FILE", help="Rows of origins known to be unused.")
+        Path,
+        typer.Option(metavar="FILE|DIR", help="Rows of the origins in question, or text files."),
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the result.")],
+    proxy: Annotated[
+        Path | None, typer.Option(metavar="FILE|DIR", help="Rows known to be unused.")
+    ] = None,
+    exact: Annotated[
+        bool, typer.Option("--exact", help="Ask whether these very rows were trained on.")
+    ] = False,
     base: Annotated[
         str | None, typer.Option(metavar="MODEL", help="The pretrained model that it started from.")
     ] = None,
     text: Annotated[str, typer.Option(metavar="COL", help="The column of texts.")] = "text",
-    label: Annotated[str, typer.Option(metavar="COL", help="The column of labels.")] = "label",
+    label: Annotated[
+        str, typer.Option(metavar="COL", help="The column of labels, if any.")
+    ] = "label",
     origin: Annotated[str, typer.Option(metavar="COL", help="The column of origins.")] = "origin",
     max_tokens: Annotated[
-        int | None, typer.Option(metavar="N", help="As the model was trained; else 128.")
+        int | None,
+        typer.Option(metavar="N", help="As the model was trained; by default, as it shows."),
     ] = None,
     rate: Annotated[float, typer.Option(metavar="ALPHA", help="The false-positive rate.")] = 0.05,
     seed: Annotated[int, typer.Option(metavar="N")] = 0,
     overrides: Set = None,
 ) -> None:
-    """Ask which origins a BERT classifier was trained on, and how diverse and fair they are."""
+    """Ask which origins a language model was trained on, and how diverse and fair they are."""
     from fedinspect.config.loading import parse_overrides
 
     result = fedinspect.inspect(
@@ -85,6 +92,7 @@ def inspect(
         candidates,
         proxy,
         base=base,
+        exact=exact,
         text=text,
         label=label,
         origin=origin,

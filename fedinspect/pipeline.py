@@ -5,6 +5,7 @@ TensorFlow is imported only once the config, the folder and the data have been c
 
 import time
 from collections.abc import Mapping
+from datetime import date
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -157,6 +158,7 @@ def _simulate(
         result.inspection = inspect_simulation(
             inspectors, config, split, learner.bert, weights, pool, progress
         )
+        result.inspection.date = date.today().isoformat()
         result.seconds["inspection"] = time.perf_counter() - began
     if folder:
         result.write(folder)
@@ -204,9 +206,10 @@ def _run_app(
 def inspect(
     model: Any,
     candidates: Any,
-    proxy: Any,
+    proxy: Any = None,
     *,
     base: str | Path | None = None,
+    exact: bool = False,
     text: str = "text",
     label: str = "label",
     origin: str = "origin",
@@ -218,16 +221,17 @@ def inspect(
     out: str | Path | None = None,
     progress: bool = True,
 ) -> Result:
-    """Ask which of the candidate origins a BERT classifier was trained on.
+    """Ask which of the candidate origins a fine-tuned language model was trained on.
 
     Args:
         model: a run folder, a `.keras` file, a Hugging Face folder or name, a TF Hub handle or
             SavedModel folder, or a run's `result.model`.
-        candidates: a file or DataFrame with a few rows of each origin in question.
+        candidates: a file, DataFrame or folder of texts with some rows of each origin in question.
         proxy: the same, for origins known to be outside the training set.
         base: the pretrained model that it started from.
-        text, label, origin: the tables' columns.
-        max_tokens: the length at which the model's training cut texts.
+        exact: ask about the candidates' very rows. Clearing them needs no proxies.
+        text, label, origin: the tables' columns. Labels are optional.
+        max_tokens: the length at which the model's training cut texts, if it doesn't show that.
         rate: the share of non-members that may be called members.
         truth: the real training rows, if you know them, to measure the inspection against.
         settings: further options by dotted key, such as `{"inspection.shadows": 5}`.
@@ -249,6 +253,7 @@ def inspect(
         "seed": seed,
         "model": model,
         "base": base,
+        "exact": exact,
         "max_tokens": max_tokens,
         "data": {"text": text, "label": label, "origin": origin},
         "inspection": {"rate": rate},
@@ -257,14 +262,13 @@ def inspect(
     folder = None if out is None else Path(out).expanduser()
     with claimed(folder, resume=False):
         tables = load_audit_tables(candidates, proxy, truth, audit)
-        from fedinspect.inspection.inspector import load_inspectors
         from fedinspect.inspection.outside import inspect_outside
 
-        inspectors = load_inspectors(audit.inspection, tables.proxy)
         with open_pool(audit.backend, audit.workers, audit.ray_address) as pool, quiet_and_steady():
             began = time.perf_counter()
-            found = inspect_outside(inspectors, audit, tables, pool, Progress(progress))
-        names = {"candidates": tables.candidates.name, "proxy": tables.proxy.name}
+            found = inspect_outside(audit, tables, pool, Progress(progress))
+        found.date = date.today().isoformat()
+        names = {"candidates": tables.candidates.name, "proxy": tables.proxy and tables.proxy.name}
         result = Result(
             config={**audit.model_dump(mode="json"), **names},
             versions=versions(),

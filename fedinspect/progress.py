@@ -12,7 +12,13 @@ T = TypeVar("T")
 class Progress:
     def __init__(self, shown: bool = False) -> None:
         self._console = Console(stderr=True)
+        self._speaks = shown
         self._shown = shown and (self._console.is_terminal or self._console.is_jupyter)
+
+    def say(self, text: str) -> None:
+        """What the user should know before the work."""
+        if self._speaks:
+            self._console.print(text, markup=False, highlight=False, soft_wrap=True)
 
     def __call__(self, items: Iterable[T], what: str, total: int) -> Iterator[T]:
         if not self._shown:

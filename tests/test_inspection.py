@@ -222,7 +222,8 @@ def test_labels_as_words_and_a_sensitive_column_or_function(result, target):
         ({"layers": {"classifier": "logit"}}, "no classifier"),
         ({"positive_label": "yes"}, "positive_label"),
         ({"rate": 1.5}, "rate"),
-        ({"proxy": PROXY.assign(label=1)}, "two or more classes"),
+        ({"proxy": PROXY.assign(label=1), "evidence": ["loss"]}, "two or more classes"),
+        ({"proxy": None}, "Give proxies"),
         ({"proxy": PROXY.assign(label=np.arange(len(PROXY)) % 3)}, "has 2 classes"),
     ],
 )

@@ -10,7 +10,7 @@ from tiny import TESTS, reviews, save_tiny_bert
 
 import fedinspect
 from fedinspect import InputError
-from fedinspect.inspection.outside import check_base
+from fedinspect.inspection.target import check_base
 from fedinspect.models.bert.loading import load_bert
 from fedinspect.models.bert.network import BertNetwork
 
@@ -118,7 +118,7 @@ def test_a_wrong_base_is_refused(tiny_bert, saved_model, tmp_path):
     [
         ("tokenizer_config.json", '{"cls_token": "<s>"}', "cls_token"),
         ("tokenizer_config.json", '{"truncation_side": "left"}', "end of a long text"),
-        ("added_tokens.json", '{"new york": 9999}', "new york"),
+        ("added_tokens.json", '{"new york": 9999}', "embedding rows"),
     ],
 )
 def test_a_tokenizer_that_we_would_read_otherwise_is_refused(tmp_path, file, content, cause):

@@ -61,11 +61,24 @@ def test_a_vocabulary_has_each_word_once_and_favours_the_rare():
     assert one.data == pytest.approx([np.log(3) ** 3])
 
 
-def test_non_member_needs_power():
-    strong, weak = np.r_[np.full(95, 0.01), np.linspace(0.2, 0.9, 5)], np.linspace(0.01, 1, 100)
-    assert verdicts.clearing_level(strong, 0.05) == 0.2
-    assert verdicts.clearing_level(weak, 0.05) == np.inf
-    assert verdicts.clearing_level(strong[:10], 0.05) == np.inf
+def test_non_member_needs_members_that_stand_out():
+    random = np.random.default_rng(0)
+
+    def level(shift):
+        scores = random.normal(size=(2, 60)) + np.array([[0], [shift]])
+        p = verdicts.p_values(scores.ravel(), random.normal(size=250))
+        found = verdicts.clearing_level(p, 250, 0.05)
+        return found, np.mean(p[60:] > found)
+
+    assert [level(0)[0] for _ in range(20)] == [np.inf] * 20
+    assert all(level(4)[0] < 0.3 for _ in range(20))
+    assert max(np.mean([level(shift)[1] for _ in range(20)]) for shift in (1, 1.5, 2, 3)) < 0.05
+
+
+def test_the_chance_of_a_false_accusation_is_that_of_ranks():
+    scores = np.random.default_rng(0).random((4000, 49))
+    accused = [(verdicts.p_values(row[:10], row[10:]) <= 0.05).any() for row in scores]
+    assert verdicts.any_false_accusation(10, 39, 0.05) == pytest.approx(np.mean(accused), abs=0.02)
 
 
 def test_the_share_of_members_allows_for_those_that_are_missed():

@@ -274,6 +274,7 @@ class Audit(Section):
     base: Text | None = None
     base_revision: str | None = None
     max_tokens: Annotated[Count, Field(ge=3)] | None = None
+    exact: bool = False
     data: DataConfig
     inspection: AuditConfig
     backend: Annotated[Literal["local", "ray"], Lowered] = "local"

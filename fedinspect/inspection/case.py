@@ -15,6 +15,7 @@ from fedinspect.inspection.corpus import Bags, Corpus
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
 from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure
 from fedinspect.inspection.subject import Subject
+from fedinspect.inspection.target import Target
 from fedinspect.inspection.words import WordVectors
 from fedinspect.models.bert.checkpoint import Bert
 from fedinspect.progress import Progress
@@ -26,11 +27,11 @@ _REFERENCE_TEXTS = 4000
 
 @dataclass
 class Case:
-    model: Bert
-    base: Bert
+    audited: Target
+    berts: tuple[Bert, Bert] | None
+    """The model and its base, if they are to be run."""
     tables: AuditTables
     config: AuditConfig
-    max_tokens: int
     seed: int
     pool: Pool
     progress: Progress
@@ -40,8 +41,9 @@ class Case:
     """Their values for each candidate, such as "verdict" and "score"."""
 
     def __post_init__(self) -> None:
-        config = self.config
-        self.plan: Plan = make_plan(self.tables, config.rate, config.false_discoveries, self.seed)
+        self.model, self.base = self.audited.model, self.audited.base
+        self.max_tokens = self.audited.max_tokens
+        self.plan: Plan = make_plan(self.tables, self.config, self.seed, self.berts is not None)
         self.names = self.plan.names
         """The candidate origins. Everything by candidate is in this order."""
 
@@ -67,7 +69,12 @@ class Case:
 
     @cached_property
     def target(self) -> Subject:
-        return Subject(self.model, self.base, self.candidates.corpus, self.pool)
+        return Subject(
+            self.berts and self.berts[0],
+            lambda: self.audited.drift,
+            self.candidates.corpus,
+            self.pool,
+        )
 
     @property
     def candidates(self) -> Bags:
@@ -92,10 +99,14 @@ class Case:
 
     @cached_property
     def word_vectors(self) -> WordVectors:
-        """Weighted by origins that no comparison holds: their own words would seem common."""
-        origins = pd.Series(self.tables.proxy.origins)
-        compared = origins.isin(origins[[rows[0] for rows in self.plan.calibration]])
-        texts = np.asarray(self.tables.proxy.texts)[~compared.to_numpy()]
+        """Weighted by both sides or by neither: an origin's own words would seem common."""
+        plan, texts = self.plan, np.asarray(self.tables.proxies.texts)
+        if self.berts is None:  # every proxy may be compared
+            own = np.asarray(self.tables.candidates.texts)[np.concatenate(plan.candidates)]
+            texts = np.concatenate([own, *(texts[rows] for rows in plan.calibration)])
+        else:
+            origins = pd.Series(self.tables.proxies.origins)
+            texts = texts[~origins.isin(origins[[rows[0] for rows in plan.calibration]]).to_numpy()]
         order = np.argsort(pd.util.hash_array(texts, categorize=False))
         return WordVectors(texts[order[:_REFERENCE_TEXTS]])
 
@@ -108,7 +119,7 @@ class Case:
     def calibration_words(self) -> sparse.csr_array:
         """By the rows that `calibration_bags` numbers."""
         rows = np.concatenate([np.empty(0, int), *self.plan.calibration])
-        return self.word_vectors(np.asarray(self.tables.proxy.texts)[rows])
+        return self.word_vectors(np.asarray(self.tables.proxies.texts)[rows])
 
     def calibration_bags(self, size: int) -> list[Array]:
         sizes = np.array([len(rows) for rows in self.plan.calibration], int)
@@ -139,27 +150,17 @@ class Case:
     @cached_property
     def _bags(self) -> list[Bags]:
         plan, tables = self.plan, self.tables
-        filler_origins = np.asarray(tables.proxy.origins)[plan.filler]
-        fillers = np.split(
-            plan.filler, np.flatnonzero(filler_origins[1:] != filler_origins[:-1]) + 1
-        )
-        groups = [
-            plan.candidates,
-            plan.calibration,
-            plan.shadow,
-            fillers if len(plan.filler) else [],
-        ]
-        own = tables.candidates[np.concatenate(plan.candidates)]
-        known = tables.proxy[
-            np.concatenate([np.empty(0, int), *(r for g in groups[1:] for r in g)])
-        ]
-        sizes = [len(rows) for group in groups for rows in group]
+        groups = [plan.calibration, plan.shadow, [plan.filler]]
+        used = pd.unique(np.concatenate([np.empty(0, int), *(r for g in groups for r in g)]))
+        own, known = tables.candidates[np.concatenate(plan.candidates)], tables.proxies[used]
         corpus = Corpus(
             np.concatenate([np.asarray(own.texts), np.asarray(known.texts)]),
-            np.concatenate([own.labels, known.labels]),
-            np.repeat(np.arange(len(sizes)), sizes),
+            np.concatenate([own.labels, known.labels]) * tables.labelled,
+            pd.factorize(np.concatenate([np.asarray(own.origins), np.asarray(known.origins)]))[0],
             self.model.tokenizer,
             self.max_tokens,
         )
-        rows = iter(np.split(np.arange(len(corpus)), np.cumsum(sizes)[:-1]))
-        return [Bags(corpus, [next(rows) for _ in group]) for group in groups]
+        places = np.zeros(len(tables.proxies), int)
+        places[used] = len(own) + np.arange(len(used))
+        asked = np.split(np.arange(len(own)), np.cumsum(plan.sizes)[:-1])
+        return [Bags(corpus, asked), *(Bags(corpus, [places[r] for r in g]) for g in groups)]

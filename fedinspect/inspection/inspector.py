@@ -45,20 +45,14 @@ def run_inspectors(inspectors: dict[str, Inspector], case: Case) -> Inspection:
                 )
             case.columns[key] = np.asarray(values)
     columns = {key: _plain(values) for key, values in case.columns.items()}
-    tables = {"candidates": case.tables.candidates, "proxies": case.tables.proxy}
-    skipped = {
-        f"{why} in the {name}": n for name, t in tables.items() for why, n in t.skipped.items()
-    }
+    skipped = case.tables.skipped
     if beyond := len(case.tables.candidates) - int(case.plan.sizes.sum()):
         skipped["candidates' rows beyond a bag size that the proxies can match"] = beyond
-    if spare := len(case.tables.proxy) + int(case.plan.sizes.sum()) - len(case.candidates.corpus):
+    if spare := len(case.tables.proxies) + int(case.plan.sizes.sum()) - len(case.candidates.corpus):
         skipped["proxy rows that weren't needed"] = spare
     return Inspection.model_validate(
         {
-            "model": case.model.name,
-            "base": case.base.name,
-            "revision": case.model.revision,
-            "base_revision": case.base.revision,
+            **case.audited.described(),
             **{name: case.findings[name] for name in _ALWAYS},
             "plugins": {
                 name: _plain(v) for name, v in case.findings.items() if name not in _ALWAYS

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from fedinspect.arrays import Array
+from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.data.table import Table
 from fedinspect.seeds import generator
@@ -16,6 +17,8 @@ _MOST_EXACT_SIZES = 3
 _CALIBRATION = 250
 _CALIBRATION_FOR_SIZE = 100
 _LEFT_FOR_SHADOWS = 10
+_PROXIES_FOR_SHADOWS = 150
+_STEADY = 5  # times the proxies that a rate needs
 _MOST_SHADOW_ORIGINS = 600
 _MOST_ROWS_OF_ORIGIN = 100
 _MOST_FILLER_ROWS = 15_000
@@ -50,17 +53,50 @@ def rows_by_origin(table: Table, seed: int) -> dict[str, Array]:
     return dict(zip(names, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False))
 
 
-def make_plan(tables: AuditTables, rate: float, false_discoveries: bool, seed: int) -> Plan:
-    candidates, proxies = (
-        rows_by_origin(tables.candidates, seed),
-        rows_by_origin(tables.proxy, seed),
-    )
+def has_own_evidence(config: AuditConfig) -> bool:
+    return config.evidence != AuditConfig().evidence
+
+
+def has_proxies_for_shadows(tables: AuditTables) -> bool:
+    """With fewer, all are better spent on calibration."""
+    return pd.Index(tables.proxies.origins).nunique() >= _PROXIES_FOR_SHADOWS
+
+
+def reach(tables: AuditTables, config: AuditConfig, exact: bool) -> str:
+    """What the proxies can show, and how many more would show more."""
+    if tables.proxy is None:
+        return (
+            "Without proxies, rows can be cleared but none can be called a member. For that, give "
+            "a few hundred rows like them that can't have been used, such as unpublished ones."
+        )
+    if exact:
+        return (
+            f"With {len(tables.proxy):,} unused rows to compare with, rows can be cleared or "
+            "called members."
+        ) + " A few hundred would show more." * (len(tables.proxy) < _CALIBRATION)
+    count, rate = pd.Index(tables.proxy.origins).nunique(), config.rate
+    needed, asked = calibration_needed(rate), pd.Index(tables.candidates.origins).nunique()
+    said = f"These {count:,} proxy origins can give no p-value below 1 in {count + 1:,}."
+    if count < needed:
+        return f"{said} A verdict at a rate of {100 * rate:.3g}% needs {needed - count:,} more."
+    said += f" That allows verdicts at a rate of {100 * rate:.3g}% for each candidate."
+    if (alone := calibration_needed(rate / asked)) > count and config.false_discoveries:
+        said += f" For a lone member to stand out of the list takes {alone - count:,} more."
+    elif count < _STEADY * needed:
+        said += f" {_STEADY * needed - count:,} more would make that rate steady."
+    return said
+
+
+def make_plan(tables: AuditTables, config: AuditConfig, seed: int, shadows: bool) -> Plan:
+    """Without `shadows`, proxies may serve both for calibration and for drift's practice."""
+    candidates = rows_by_origin(tables.candidates, seed)
+    proxies = rows_by_origin(tables.proxies, seed)
     names = generator(seed, "proxies").permutation(np.array(sorted(proxies), object))
     counts = np.array([len(proxies[name]) for name in names], int)
     asked = np.array([len(rows) for rows in candidates.values()])
 
-    needed = calibration_needed(rate)
-    wanted = max(_CALIBRATION, 5 * needed) * (4 if false_discoveries else 1)
+    needed = calibration_needed(config.rate)
+    wanted = max(_CALIBRATION, _STEADY * needed) * (4 if config.false_discoveries else 1)
     count = min(wanted, max(len(names) // 2, min(needed, len(names) - _LEFT_FOR_SHADOWS)))
     # Bags are cut down to a size that enough proxies can match.
     enough = min(count, max(_CALIBRATION_FOR_SIZE, needed))
@@ -72,9 +108,11 @@ def make_plan(tables: AuditTables, rate: float, false_discoveries: bool, seed: i
     fitting = np.flatnonzero(counts >= sizes.max())
     if tables.preferred is not None:
         chosen = fitting[np.isin(names[fitting], tables.preferred)]
-    else:
+    elif shadows:
         chosen = fitting[: min(count, max(enough, 2 * len(fitting) // 3))]
-    rest = np.setdiff1d(np.arange(len(names)), chosen)
+    else:
+        chosen = fitting[: 2 * wanted]
+    rest = np.setdiff1d(np.arange(len(names)), chosen if shadows else [])
     rest = rest[np.argsort(-counts[rest], kind="stable")]
 
     # A shadow origin should keep about as many rows to train on as it shows.

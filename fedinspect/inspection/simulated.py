@@ -11,7 +11,9 @@ from fedinspect.data.audit_tables import AuditTables
 from fedinspect.data.split import Split
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.inspector import run_inspectors
+from fedinspect.inspection.target import Target
 from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.word_table import WordTable
 from fedinspect.progress import Progress
 from fedinspect.results.inspection import Inspection
 from fedinspect.workers import Pool
@@ -37,15 +39,8 @@ def inspect_simulation(
         truth=table[rows.train],
         preferred=np.unique(table.origins[rows.calibration]),
     )
-    target = replace(base, name="the federation's model", weights=weights, revision=None)
-    case = Case(
-        target,
-        base,
-        tables,
-        config.inspection,
-        config.model.max_tokens,
-        config.seed,
-        pool,
-        progress,
-    )
+    model = replace(base, name="the federation's model", weights=weights, revision=None)
+    target = Target(WordTable.of(model), WordTable.of(base), config.model.max_tokens)
+    berts = None if config.inspection.evidence == ["drift"] else (model, base)
+    case = Case(target, berts, tables, config.inspection, config.seed, pool, progress)
     return run_inspectors(inspectors, case)

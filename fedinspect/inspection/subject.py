@@ -2,40 +2,56 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from fedinspect.arrays import Array
+from fedinspect.errors import InputError
 from fedinspect.inspection.corpus import Bags, Corpus
-from fedinspect.inspection.word_drift import Usage, WordDrift, estimate_usage, measure_drift
+from fedinspect.inspection.usage import Usage, estimate_usage
+from fedinspect.inspection.word_drift import WordDrift, measure_drift
 from fedinspect.models.bert.checkpoint import Bert
-from fedinspect.models.bert.network import BertNetwork
-from fedinspect.models.keras import runtime
-from fedinspect.models.keras.evaluation import passes
 from fedinspect.workers import Pool
-
-_ROWS_PER_TASK = 128
 
 
 class Subject:
+    """Its word table's drift and, if it is a BERT that is to be run, its outputs."""
+
     def __init__(
-        self, model: Bert, base: Bert, corpus: Corpus, pool: Pool, trained_on: Array | None = None
+        self,
+        model: Bert | None,
+        drift: Callable[[], WordDrift],
+        corpus: Corpus,
+        pool: Pool,
+        trained_on: Array | None = None,
     ) -> None:
-        self.model, self.base, self.corpus = model, base, corpus
+        self._model, self._drift, self.corpus, self._pool = model, drift, corpus, pool
         self.trained_on = np.empty(0, int) if trained_on is None else trained_on
         """The corpus's rows that it was trained on. The target was trained on none of them."""
         self.others: list[Subject] = []
         """The shadows other than itself."""
-        self._pool = pool
-        self._pooled = np.empty((len(corpus), model.config.hidden_size), np.float32)
-        self._done = np.zeros(len(corpus), bool)
+
+    @classmethod
+    def of(
+        cls, model: Bert, base: Bert, corpus: Corpus, pool: Pool, trained_on: Array | None = None
+    ) -> "Subject":
+        return cls(model, lambda: measure_drift(model, base), corpus, pool, trained_on)
+
+    @property
+    def model(self) -> Bert:
+        if self._model is None:
+            raise InputError(
+                "Some evidence asks for the model's outputs, and only a BERT classifier with "
+                "labelled tables can be run."
+            )
+        return self._model
 
     @cached_property
     def drift(self) -> WordDrift:
-        return measure_drift(self.model, self.base)
+        return self._drift()
 
     @cached_property
     def usage(self) -> Usage:
@@ -56,16 +72,7 @@ class Subject:
 
     def pooled(self, rows: Array) -> Array:
         """The classifier's input for rows of the corpus. Each row is computed once."""
-        new = np.unique(rows[~self._done[rows]])
-        new = new[np.argsort(-BertNetwork.lengths(self.corpus.rows.x[new]), kind="stable")]
-        tasks = [new[at : at + _ROWS_PER_TASK] for at in range(0, len(new), _ROWS_PER_TASK)]
-        if tasks:
-            inputs = (self.corpus.rows.x[task] for task in tasks)
-            for task, pooled in zip(
-                tasks, self._pool.map(pooled_outputs, inputs, self._network), strict=True
-            ):
-                self._pooled[task], self._done[task] = pooled, True
-        return self._pooled[rows]
+        return self._outputs.pooled(rows)
 
     def logits(self, rows: Array) -> Array:
         arrays = self.model.arrays
@@ -73,14 +80,14 @@ class Subject:
 
     def hidden_states(self, rows: Array) -> Array:
         """Every layer's output by (row, layer, token, unit)."""
-        network, ids = BertNetwork(self.model), self.corpus.rows.x[rows]
-        part = network.reach(ids)
-        run = _compiled(network, "encoder_outputs")
-        return np.asarray(run(part.take(self.model.weights), part.x))
+        return self._outputs.hidden_states(rows)
 
     @cached_property
-    def _network(self) -> Any:
-        return self._pool.share(BertNetwork(self.model))
+    def _outputs(self) -> Any:
+        model = self.model
+        from fedinspect.inspection.outputs import Outputs
+
+        return Outputs(model, self.corpus.rows.x, self._pool)
 
 
 @dataclass(frozen=True)
@@ -93,23 +100,3 @@ class Shadow:
 
     def __getitem__(self, index: Array) -> "Shadow":
         return Shadow(self.subject, self.bags[index], self.members[index])
-
-
-def pooled_outputs(network: BertNetwork, ids: Array) -> Array:
-    part, run = network.reach(ids), _compiled(network, "pooled")
-    weights = runtime.ops.convert_to_tensor(part.take(network.bert.weights))
-    pooled = np.empty((len(ids), network.bert.config.hidden_size), np.float32)
-    for index, x in passes(network, part.x):
-        pooled[index] = np.asarray(run(weights, *x))[: len(index)]
-    return pooled
-
-
-@lru_cache(maxsize=8)
-def _compiled(network: BertNetwork, output: str) -> Callable[..., Any]:
-    def compute(weights: runtime.Tensor, ids: runtime.Tensor) -> runtime.Tensor:
-        started = network.start(weights, ids)
-        return started.pooled() if output == "pooled" else started.outputs()[output]
-
-    return runtime.compiled(
-        compute, [((None,), "float32"), ((None, None), "int32")], network.static_shapes
-    )

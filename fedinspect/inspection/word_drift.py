@@ -1,35 +1,43 @@
-"""How far fine-tuning moved each word's embedding, and what that says of how the word was used."""
+"""How far fine-tuning moved each word's embedding, and which it didn't move at all."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import ml_dtypes
 import numpy as np
-from scipy import sparse
-from scipy.stats import rankdata
-from sklearn.ensemble import HistGradientBoostingRegressor
+from scipy.optimize import minimize_scalar
 
 from fedinspect.arrays import Array
-from fedinspect.inspection.corpus import Corpus
 from fedinspect.models.bert.checkpoint import Bert
+from fedinspect.models.word_table import WordTable
 
+FEWEST_TOUCHED = 50
 _FEWEST_UNUSED = 50
 _ABOVE_NOISE = 5
 _ROUNDING = 1e-7
-FEWEST_TOUCHED = 50
-_MOST_CLASSES = 10
-_QUANTILES = np.array([0.1, 0.25, 0.5, 0.75, 0.9, 0.97, 1.0])
-# The vocabulary grows ever more slowly, so beyond the corpus its last slope is too steep.
-_SLOWING = 0.8
+_NOISY = 1e-3  # of a row's own length
+_ONE_WAY = 0.5
+_FAINT, _MOST_FAINT = 10, 0.02
+_ROWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True)
 class WordDrift:
+    """The change in a word table."""
+
     change: Array
     """By (token, unit), less the part along the row itself, which weight decay causes."""
     lengths: Array
     """Less the noise floor, and 0 for a row that can't be told from an unused one."""
     noise: float
     """The usual length of an unused row's change."""
+    edge: float
+    """The length above which a row counts as moved."""
+    decay: float
+    """What weight decay has multiplied every row by."""
+    is_noisy: bool
+    is_tied: bool
+    """Whether unused rows were all pushed one way, as an output layer's are."""
 
     @property
     def touched(self) -> Array:
@@ -39,111 +47,85 @@ class WordDrift:
     def typical(self) -> float:
         return float(np.median(self.lengths[self.touched])) if self.touched.any() else 0.0
 
+    @property
+    def is_sharp(self) -> bool:
+        """Whether a gap parts moved rows from the rest, so that none hides among the unmoved."""
+        return bool(np.mean(self.lengths[self.touched] < _FAINT * self.edge) < _MOST_FAINT)
 
-def measure_drift(model: Bert, base: Bert) -> WordDrift:
-    size = min(max(model.tokenizer.vocabulary.values()) + 1, len(base.words))
+    def moved_rows(self, after: Array | None, before: Array | None) -> Array:
+        """Which rows of another of the model's tables have moved."""
+        if after is None or before is None or after.shape != before.shape:
+            return np.zeros(0, bool)
+        narrow = _saved_as(after)
+        if narrow is None:
+            return np.linalg.norm(_across(after, before), axis=1) > _FAINT * self.edge
+        each = (_beyond_rounding(after, factor * before, narrow) for factor in (self.decay, 1))
+        return np.minimum(*each) > _FAINT * self.edge
+
+
+def measure_drift(model: WordTable | Bert, base: WordTable | Bert) -> WordDrift:
+    """For each of the model's tokens. One that the base lacks is taken as unmoved."""
+    vocabulary = model.tokenizer.vocabulary
+    change = np.zeros((max(vocabulary.values()) + 1, model.words.shape[1]), np.float32)
+    size = min(len(change), len(base.words), len(model.words))
     words, start = model.words[:size], base.words[:size]
-    for narrow in (ml_dtypes.bfloat16, np.float16):  # a model saved in 16 bits
-        if np.array_equal(words[:64], words[:64].astype(narrow).astype(np.float32)):
-            start = start.astype(narrow).astype(np.float32)
-            break
-    change = words - start
-    along = np.einsum("ij,ij->i", change, start) / np.maximum(
-        np.einsum("ij,ij->i", start, start), 1e-20
-    )
-    change -= along[:, None] * start
-    lengths = np.linalg.norm(change, axis=1)
-    unused = [at for token, at in model.tokenizer.vocabulary.items() if token.startswith("[unused")]
-    quiet = lengths[unused] if len(unused) >= _FEWEST_UNUSED else np.sort(lengths)[: size // 50 + 1]
-    noise = float(np.median(quiet))
-    spread = max(float(np.quantile(quiet, 0.9)) - noise, _ROUNDING)
-    # Rounding varies with a row's own size, which unused rows don't show.
-    edge = max(noise + _ABOVE_NOISE * spread, min(4 * noise, 0.02 * np.quantile(lengths, 0.99)))
-    above = np.sqrt(np.maximum(lengths**2 - noise**2, 0))
-    return WordDrift(change, np.where(lengths > edge, above, 0), noise)
-
-
-@dataclass(frozen=True)
-class Usage:
-    """Arrays are by token, and zero for one that wasn't touched."""
-
-    rows: int
-    """The estimated size of the training set; 0 if nothing can be seen."""
-    counts: Array
-    """The estimated number of training rows with the token."""
-    leanings: Array
-    """By (token, class): how far it was pushed towards the class, in standard deviations."""
-    directions: Array
-    """Unit vectors, with the directions that all tokens share damped."""
-
-
-def estimate_usage(drift: WordDrift, corpus: Corpus, rows: Array) -> Usage:
-    """`rows` of the corpus stand in for text like the training set's."""
-    touched, has = drift.touched, corpus.has_early[rows]
-    labels = np.eye(corpus.rows.y.max() + 1)[corpus.rows.y[rows]][:, :_MOST_CLASSES]
-    counts, leanings = np.zeros(len(touched)), np.zeros((len(touched), labels.shape[1]))
-    directions = np.zeros_like(drift.change)
-    if touched.sum() < FEWEST_TOUCHED or not has.nnz:
-        return Usage(0, counts, leanings, directions)
-    change, frequency = drift.change[touched], has.sum(axis=0)[touched]
-    units = change / np.linalg.norm(change, axis=1, keepdims=True)
-    centred = units - units.mean(axis=0)
-    variances, axes = np.linalg.eigh(centred.T @ centred / len(units))
-    whitening = axes / np.sqrt(np.maximum(variances, 0) + 1e-6)
-
-    size, typical_counts = _like_training_set(has, int(touched.sum()))
-    ranks = rankdata(_busyness(change, whitening, frequency))
-    counts[touched] = typical_counts[(ranks - 1).astype(int)]
-
-    towards = ((labels - labels.mean(axis=0)).T @ has)[:, touched] / np.sqrt(frequency + 5)
-    # One step of power iteration settles each class's direction on the drift's main axes.
-    pushes = change @ (units.T @ (units @ (units.T @ towards.T)))
-    leanings[touched] = _standard_within(pushes, np.floor(2 * np.log2(counts[touched])).astype(int))
-    damped = centred @ whitening
-    directions[touched] = damped / np.maximum(np.linalg.norm(damped, axis=1, keepdims=True), 1e-12)
-    return Usage(size, counts, leanings, directions)
-
-
-def _busyness(change: Array, whitening: Array, frequency: Array) -> Array:
-    """Orders tokens by how often they occurred, whatever the optimiser was.
-
-    A drift's length says little, but its shape says much: Adam moves all units of a token seen
-    once by the same amount. How shape goes with use is learned from the model itself, with each
-    token's frequency in our own text as a noisy stand-in for its count.
-    """
-    places = np.round(_QUANTILES * (change.shape[1] - 1)).astype(int)
-    spread = np.sort(np.abs(change), axis=1)[:, places]
-    whitened = change @ whitening
-    parts = (change, whitened, whitened[:, : 3 * change.shape[1] // 4])
-    shape = np.log(np.column_stack([*(np.linalg.norm(p, axis=1) for p in parts), spread]) + 1e-12)
-    shape = np.column_stack([shape, shape[:, len(parts) : -1] - shape[:, -1:]])
-    model = HistGradientBoostingRegressor(
-        max_iter=60, max_leaf_nodes=15, early_stopping=False, random_state=0
-    )
-    model.set_params(min_samples_leaf=min(50, len(shape) // 10))
-    return model.fit(shape, np.log1p(frequency)).predict(shape)
-
-
-def _like_training_set(has: sparse.csr_array, tokens: int) -> tuple[int, Array]:
-    """The number of rows that have so many different tokens, and those tokens' sorted counts."""
-    by_token = has.tocsc()
-    by_token.sort_indices()
-    first_rows = np.sort(by_token.indices[by_token.indptr[:-1][np.diff(by_token.indptr) > 0]])
-    if tokens <= len(first_rows):
-        size = taken = int(first_rows[tokens - 1]) + 1
-    else:
-        taken = has.shape[0]
-        slope = np.log2(len(first_rows) / max(1, np.searchsorted(first_rows, taken // 2)))
-        size = round(
-            taken * min(1e4, (tokens / len(first_rows)) ** (1 / max(_SLOWING * slope, 0.1)))
+    pieces = [slice(at, min(at + _ROWS_AT_ONCE, size)) for at in range(0, size, _ROWS_AT_ONCE)]
+    for piece in pieces:
+        change[piece] = _across(words[piece], start[piece])
+    lengths, sizes = _lengths(change[:size]), np.maximum(_lengths(start), 1e-10)
+    unused = [at for token, at in vocabulary.items() if token.startswith("[unused") and at < size]
+    quietest = np.argsort(lengths / sizes, kind="stable")[: size // 50 + 1]
+    quiet = np.array(unused) if len(unused) >= _FEWEST_UNUSED else quietest
+    decay = float(np.median(_along(words[quiet], start[quiet])))
+    if (narrow := _saved_as(words)) is not None:
+        # Rounding hides small moves from a row's length, but not from its smallest entries.
+        decay = _decay_before_rounding(words[quiet], start[quiet], decay, narrow)
+        lengths = np.concatenate(
+            [_beyond_rounding(words[piece], decay * start[piece], narrow) for piece in pieces]
         )
-    counts = np.sort(has[:taken].sum(axis=0))[-tokens:] * (size / taken)
-    return size, np.maximum(1, np.round(counts))
+    noise, usual = float(np.median(lengths[quiet])), float(np.median(sizes[quiet]))
+    spread = max(float(np.quantile(lengths[quiet], 0.9)) - noise, _ROUNDING)
+    edge = max(noise + _ABOVE_NOISE * spread, min(4 * noise, 0.02 * np.quantile(lengths, 0.99)))
+    is_noisy = noise > _NOISY * usual
+    # Unlike noise, rounding grows with a row's own size.
+    moved = lengths > edge * (1 if is_noisy else np.maximum(sizes / usual, 1))
+    above = np.sqrt(np.maximum(lengths**2 - noise**2, 0)) * moved
+    units = change[quiet] / np.maximum(_lengths(change[quiet]), 1e-20)[:, None]
+    is_tied = noise > _FAINT * _ROUNDING and np.linalg.norm(units.mean(axis=0)) > _ONE_WAY
+    above = np.pad(above, (0, len(change) - size))
+    return WordDrift(change, above, noise, float(edge), decay, is_noisy, bool(is_tied))
 
 
-def _standard_within(values: Array, groups: Array) -> Array:
-    standard = np.zeros_like(values)
-    for group in np.unique(groups):
-        own = values[groups == group]
-        standard[groups == group] = (own - own.mean(axis=0)) / (own.std(axis=0) + 1e-30)
-    return standard
+def _lengths(rows: Array) -> Array:
+    return np.sqrt(np.einsum("ij,ij->i", rows, rows))
+
+
+def _along(after: Array, before: Array) -> Array:
+    squares = np.maximum(np.einsum("ij,ij->i", before, before), 1e-20)
+    return 1 + np.einsum("ij,ij->i", after - before, before).astype(float) / squares
+
+
+def _across(after: Array, before: Array) -> Array:
+    return after - before - np.float32(_along(after, before) - 1)[:, None] * before  # type: ignore[index]
+
+
+def _saved_as(table: Array) -> Any:
+    """The 16-bit type that it was rounded to, if any."""
+    sample = table[:: 1 + len(table) // 256]
+    kinds = (ml_dtypes.bfloat16, np.float16)
+    return next((kind for kind in kinds if (sample == sample.astype(kind)).all()), None)
+
+
+def _beyond_rounding(after: Array, unmoved: Array, narrow: Any) -> Array:
+    """By row: the length of the change that rounding can't explain."""
+    half_step = np.spacing(np.abs(after).astype(narrow)).astype(np.float32) / 2
+    return _lengths(np.maximum(np.abs(after - unmoved) - half_step, 0))
+
+
+def _decay_before_rounding(after: Array, before: Array, guess: float, narrow: Any) -> float:
+    def unexplained(factor: float) -> float:
+        return float(_beyond_rounding(after, factor * before, narrow).sum())
+
+    bounds = guess - 2**-8, guess + 2**-8
+    found = minimize_scalar(unexplained, bounds=bounds, options={"xatol": 1e-8}).x
+    return min((1.0, float(found)), key=unexplained)

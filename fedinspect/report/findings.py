@@ -3,9 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from fedinspect.report import clients
+from fedinspect.report import clients, inspection
 from fedinspect.report.wording import estimate, listed, metric_name
-from fedinspect.results.inspection import Inspection
 from fedinspect.results.record import Estimate
 from fedinspect.results.run import NO_CLIENTS, Measured, RunRecord
 
@@ -45,7 +44,7 @@ def warnings(result: RunRecord) -> list[str]:
 def statements(result: RunRecord) -> list[str]:
     found = [*_training(result), *_privacy(result), *clients.statements(result), *_events(result)]
     if result.inspection:
-        found += [*_membership(result.inspection), *_training_set(result.inspection)]
+        found += inspection.statements(result.inspection)
     return [*found, *result.notes, *_reading(result)]
 
 
@@ -181,59 +180,3 @@ def _reading(result: RunRecord) -> Iterator[str]:
         parts = (f"{reading}: {listed(names)}" for reading, names in readings.items())
         said += f" The columns were read as {'; '.join(parts)}."
     yield said + (f" The model gets {data.inputs}." if data.inputs else "")
-
-
-def _membership(inspection: Inspection) -> Iterator[str]:
-    found, count = inspection.membership, len(inspection.origins)
-    if not found.blind:
-        ranked = sorted(inspection.origins, key=lambda origin: -origin.score)
-        members = [origin.origin for origin in ranked if origin.verdict == "member"]
-        promise = (
-            f"On average at most {100 * found.rate:.3g}% of these calls are false"
-            if found.false_discoveries
-            else f"A non-member gets that verdict {100 * found.rate:.3g}% of the time, so about "
-            f"{found.rate * count:,.0f} would even if none was used"
-        )
-        yield (
-            f"{len(members):,} of {count:,} origins look like members of the training set"
-            f"{': ' + listed(members) if members else ''}. {promise}. "
-            f"{found.counts['non-member']:,} look like non-members and "
-            f"{found.counts['undecided']:,} are undecided. "
-            f"The share of members is estimated at {estimate(found.share, '.0%')}."
-        )
-    yield from found.cautions
-    if found.auc is not None and not found.blind:
-        yield (
-            f"Against the truth, {found.accuracy:.1%} of the verdicts are right (AUC "
-            f"{found.auc:.3f}), and {found.false_positive_rate:.1%} of non-members "
-            "were called members."
-        )
-
-
-def _training_set(inspection: Inspection) -> Iterator[str]:
-    diversity, fairness = inspection.diversity, inspection.fairness
-    if diversity.finding != "unknown":
-        compared = {
-            "narrower": "less diverse than",
-            "wider": "more diverse than",
-            "ordinary": "not measurably more or less diverse than",
-        }[diversity.finding]
-        yield (
-            f"The members are {compared} the proxies: their similarity to each other is "
-            f"{estimate(diversity.inter_origin_similarity)} against "
-            f"{diversity.reference_similarity.value:.3f}, and the overlap of their rarer words is "
-            f"{estimate(diversity.vocabulary_overlap, '.4f')} against "
-            f"{diversity.reference_overlap.value:.4f}. Higher means less diverse."
-        )
-    if fairness.finding != "unknown":
-        compared = (
-            "not measurably different from"
-            if fairness.finding == "ordinary"
-            else f"{fairness.finding} than"
-        )
-        yield (
-            f"Among the members, the rate of the label {fairness.positive_label!r} in rows with "
-            f"{fairness.attribute} differs from that in other rows by "
-            f"{estimate(fairness.gap, '+.3f')}. That is {compared} the proxies' "
-            f"{fairness.reference_gap.value:+.3f}."
-        )

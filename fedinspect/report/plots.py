@@ -28,6 +28,7 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _MOST_NAMED_CLIENTS = 12
+_FEWEST_PLOTTED = 20
 _MOST_BARS = 30
 _MOST_CELLS = 200
 
@@ -48,13 +49,15 @@ class Chart(Figure):
 
 def available(result: RunRecord) -> dict[str, Callable[[RunRecord], Chart]]:
     inspection = result.inspection
+    seeing = inspection if inspection and not inspection.membership.blind else None
+    by_origin = seeing if seeing and seeing.collection is None else None
     has = {
         "shares": (len(result.clients) <= _MOST_BARS and clients.table(result), _shares),
         "training": (any(one.eval is not None for one in result.rounds) or result.data, _training),
         "scores": (_of_steps(result), _scores),
         "rounds": (_of_steps(result) and len(result.rounds) > 2, _by_round),
-        "roc": (inspection and inspection.membership.curve, _roc),
-        "p-values": (inspection, _p_values),
+        "roc": (seeing and seeing.membership.curve, _roc),
+        "p-values": (by_origin and len(by_origin.origins) >= _FEWEST_PLOTTED, _p_values),
         "spread": (inspection and inspection.diversity.by_origin.found, _spread),
     }
     return {name: draw for name, (there, draw) in has.items() if there}

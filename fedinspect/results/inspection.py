@@ -9,6 +9,7 @@ from fedinspect.results.record import Estimate, Record
 if TYPE_CHECKING:
     import pandas as pd
 
+_UNKNOWN = Estimate(value=None)
 Verdict = Literal["member", "non-member", "undecided"]
 
 
@@ -21,6 +22,10 @@ class Origin(Record):
     verdict: Verdict
     rows: int
     rows_used: int
+    rows_cleared: int | None = None
+    """In an exact inspection: those that can't have been trained on."""
+    unlike: bool = False
+    """Whether it would be called a member, but is too unlike the proxies to be compared."""
     similarity: float | None = None
     intra_similarity: float | None = None
     bias: float | None = None
@@ -45,6 +50,10 @@ class Membership(Record):
     share: Estimate
     """The share of the candidates that are members."""
     calibration_origins: int
+    any_false_accusation: float | None = None
+    """The chance of at least one `member` verdict if no candidate is one."""
+    reach: str | None = None
+    """What these proxies can show, as it was said before the work."""
     power: float | None = None
     """The share of members that the same test finds in the shadows."""
     estimated_training_rows: int | None = None
@@ -60,6 +69,19 @@ class Membership(Record):
     controls: dict[str, Curve] = {}
 
 
+class Collection(Record):
+    """An exact inspection's verdict on all the candidates' rows together."""
+
+    verdict: Verdict
+    p_value: float
+    rows: int
+    rows_cleared: int
+    proxy_rows: int
+    proxy_rows_cleared: int
+    tokens_read: int
+    """Of each row: as many as training surely read."""
+
+
 class KsTest(Record):
     statistic: float
     p_value: float
@@ -68,7 +90,7 @@ class KsTest(Record):
 class Distribution(Record):
     """A measure by origin, over the origins found and over the true training set."""
 
-    found: list[float]
+    found: list[float] = []
     truth: list[float] | None = None
     ks: KsTest | None = None
     ks_perfect_verdicts: KsTest | None = None
@@ -76,40 +98,60 @@ class Distribution(Record):
 
 
 class Diversity(Record):
-    similarity: Estimate
+    similarity: Estimate = _UNKNOWN
     """The mean cosine of two rows. Higher means less diverse, as for all similarities."""
-    inter_origin_similarity: Estimate
-    intra_origin_similarity: Estimate
-    effective_origins: Estimate
-    reference_similarity: Estimate
+    inter_origin_similarity: Estimate = _UNKNOWN
+    intra_origin_similarity: Estimate = _UNKNOWN
+    effective_origins: Estimate = _UNKNOWN
+    reference_similarity: Estimate = _UNKNOWN
     """`inter_origin_similarity` of the proxies: what an ordinary sample looks like."""
-    vocabulary_overlap: Estimate
+    vocabulary_overlap: Estimate = _UNKNOWN
     """The mean cosine of two origins' sets of words, where rare words count most."""
-    reference_overlap: Estimate
-    finding: Literal["narrower", "wider", "ordinary", "unknown"]
-    by_origin: Distribution
+    reference_overlap: Estimate = _UNKNOWN
+    finding: Literal["narrower", "wider", "ordinary", "unknown"] = "unknown"
+    by_origin: Distribution = Distribution()
+
+
+class Learned(Record):
+    """What the model's weights show of the vendor's own labels."""
+
+    finding: Literal["lower", "higher", "ordinary", "unknown"] = "unknown"
+    """How often its rows with the attribute had the positive label, beside the proxies'."""
+    z: float | None = None
+    words: list[str] = []
+    unknown_because: str | None = None
 
 
 class Fairness(Record):
-    attribute: str
-    positive_label: str
-    gap: Estimate
+    """All but `learned` is of the auditor's rows of the origins that were called members."""
+
+    attribute: str = ""
+    positive_label: str = ""
+    learned: Learned = Learned()
+    gap: Estimate = _UNKNOWN
     """The positive label's rate in rows with the attribute, less that in rows without."""
-    parity_ratio: Estimate
-    reference_gap: Estimate
-    finding: Literal["lower", "higher", "ordinary", "unknown"]
-    by_origin: Distribution
+    parity_ratio: Estimate = _UNKNOWN
+    reference_gap: Estimate = _UNKNOWN
+    finding: Literal["lower", "higher", "ordinary", "unknown"] = "unknown"
+    by_origin: Distribution = Distribution()
 
 
 class Inspection(Record):
     model: str
     base: str
+    base_assumed: bool | None = None
+    """Whether the base was guessed from the model's size, and neither named nor recorded."""
+    date: str | None = None
+    hashes: dict[str, str] = {}
+    """SHA-256, of the models' weights and of the tables."""
+    max_tokens: int | None = None
     revision: str | None = None
     """The commit of a model that came from Hugging Face by name."""
     base_revision: str | None = None
     membership: Membership
-    diversity: Diversity
-    fairness: Fairness
+    collection: Collection | None = None
+    diversity: Diversity = Diversity()
+    fairness: Fairness = Fairness()
     plugins: dict[str, dict[str, Any]] = {}
     skipped: dict[str, int] = {}
     origins: list[Origin]
@@ -119,4 +161,6 @@ class Inspection(Record):
         import pandas as pd
 
         frame = pd.DataFrame([origin.model_dump() for origin in self.origins])
-        return frame.drop(columns=[c for c in ("tokens", "member") if frame[c].isna().all()])
+        optional = ["tokens", "member", "rows_cleared"]
+        optional += ["similarity", "intra_similarity", "bias"] * (self.collection is not None)
+        return frame.drop(columns=[name for name in optional if frame[name].isna().all()])

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,8 @@ class Ranking:
     p_values: Array
     evidence: Columns
     """Each kind's own score, on the same scale."""
+    calibration: dict[int, Array] = field(default_factory=dict)
+    """By bag size: the calibration bags' scores."""
 
 
 class Combination:
@@ -36,6 +38,9 @@ class Combination:
     ) -> None:
         """`sizes` are the candidates' bag sizes. Power is measured at each."""
         self._evidence = dict(evidence)
+        self.weights: dict[str, float] = {}
+        if not shadows:
+            return
         self._sizes = np.unique(np.minimum(sizes, shadows[0].bags.sizes.min()))
         cases = self._on_shadows(shadows)
         standard = [_standard(columns, ~members) for _, columns, members in cases]
@@ -66,8 +71,10 @@ class Combination:
         weighted = {name.partition(".")[0] for name, weight in self.weights.items() if weight}
         kinds = {name: kind for name, kind in self._evidence.items() if every or name in weighted}
         columns = _of_each(kinds, partial(_scored, subject=subject, bags=bags))
+        self.weights = self.weights or _usual_weights(self._evidence, columns)
         scores, p = np.zeros(len(candidates)), np.ones(len(candidates))
         own = {name: np.zeros(len(candidates)) for name in columns}
+        theirs = {}
         for at, size in enumerate(sizes if columns else ()):
             asked = np.flatnonzero(candidates.sizes == size)
             rows = np.r_[
@@ -78,10 +85,11 @@ class Combination:
                 _standard({name: values[rows] for name, values in columns.items()}, known)
             )
             scores[asked] = normal_scores(total[~known], total[known])
+            theirs[size] = normal_scores(total[known], total[known])
             p[asked] = p_values(total[~known], total[known])
             for name, values in columns.items():
                 own[name][asked] = normal_scores(values[asked], values[rows[known]])
-        return Ranking(scores, p, own)
+        return Ranking(scores, p, own, theirs)
 
     def _total(self, columns: Columns) -> Array:
         return np.sum([self.weights[name] * values for name, values in columns.items()], axis=0)
@@ -117,6 +125,12 @@ class Combination:
             for number, shadow in enumerate(shadows)
             for at, size in enumerate(sizes)
         ]
+
+
+def _usual_weights(kinds: Mapping[str, Any], columns: Columns) -> dict[str, float]:
+    parts = [name.partition(".") for name in columns]
+    weights = [getattr(kinds[kind], "usual_weights", {}).get(key, 1.0) for kind, _, key in parts]
+    return {name: weight / sum(weights) for name, weight in zip(columns, weights, strict=True)}
 
 
 def _of_each(kinds: Mapping[str, Any], work: Callable[[str, Any], Columns]) -> Columns:

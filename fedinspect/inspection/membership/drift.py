@@ -23,7 +23,7 @@ from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.corpus import Bags
 from fedinspect.inspection.subject import Subject
-from fedinspect.inspection.word_drift import Usage
+from fedinspect.inspection.usage import Usage
 from fedinspect.seeds import generator
 
 # For each row of ten that has a token, about this share of other origins' rows may have it too.
@@ -97,7 +97,12 @@ def find_mentions(subject: Subject, bags: Bags) -> Mentions:
         times / rows_with,
         capitals / times,
     ]
-    features = np.column_stack([*description, usual_rate, burstiness]).astype(np.float32)
+    holders = np.diff(anywhere.indptr)[token] - 1
+    repeating = ((anywhere > 1).sum(axis=0)[token] - (own > 1) + 0.2) / (holders + 1)
+    # Some origins repeat themselves more than others. A token's id tells how rare it is at large.
+    recurrence = np.bincount(bag, rows_with > 1)[bag] / (np.bincount(bag)[bag] + 1)
+    description += [usual_rate, burstiness, holders, repeating, recurrence, token]
+    features = np.column_stack(description).astype(np.float32)
     return Mentions(bags, bag, token, rows_with, usual_rate, burstiness, features)
 
 
@@ -130,15 +135,13 @@ class _Clues:
 
 class Drift:
     runs_aside = True
+    usual_weights = {"count": 0.6, "sign": 0.1, "coherence": 0.3}  # as shadows on IMDb give them
 
     def prepare(self, case: Case) -> None:
         self._blind: str | None = None
         usage, random = case.target.usage, generator(case.seed, "drift")
-        if not usage.rows:
-            self._blind = (
-                "The word embeddings have not moved from the base model's by more than noise: "
-                "they were frozen, or noise drowns them."
-            )
+        if case.audited.why_blind or not usage.rows:
+            self._blind = case.audited.why_blind or "The texts have no tokens."
             return
         shown, hidden = _practice(case, random)
         mentions = find_mentions(case.target, shown)
@@ -191,7 +194,7 @@ class Drift:
             for at in strong[np.argsort(-ratios[strong], kind="stable")]:
                 best[clues.mentions.bag[at]].append(int(clues.mentions.token[at]))
         return [
-            " ".join(map(subject.model.tokenizer.token, tokens[:_TOKENS_SHOWN])) for tokens in best
+            " ".join(map(subject.corpus.tokenizer.token, tokens[:_TOKENS_SHOWN])) for tokens in best
         ]
 
     def _clues(self, mentions: Mentions, usage: Usage) -> _Clues:

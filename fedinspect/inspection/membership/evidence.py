@@ -18,6 +18,9 @@ class Evidence(Protocol):
         `blind(subject)`: a sentence if this evidence can see nothing in the model, else None.
         `explain(subject, bags)`: a few words for each bag.
 
+    Where there are no shadows, evidence with `fit` or `needs_shadows = True` is left out, and the
+    rest counts alike, or by its `usual_weights`.
+
     With `runs_aside = True` it is scored on a thread of its own, beside the other kinds. That is
     for evidence that reads weights and texts, and asks for none of the model's outputs.
     """

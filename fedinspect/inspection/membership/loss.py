@@ -9,6 +9,8 @@ from fedinspect.inspection.subject import Subject
 
 
 class CalibratedLoss:
+    needs_shadows = True
+
     def score(self, subject: Subject, bags: Bags) -> Array:
         rows, origins = bags.all_rows, subject.corpus.origins
         if not subject.model.has_head:

@@ -15,7 +15,6 @@ from fedinspect.models.model import Recipe
 from fedinspect.seeds import derive, generator
 from fedinspect.versions import digest, own_code
 
-FEWEST_SHADOW_ORIGINS = 9
 _GROUPS = 3
 _FEWEST_MEMBERS = 40
 _FEWEST_ROWS, _FEWEST_STEPS, _MOST_EPOCHS = 500, 60, 3
@@ -27,8 +26,10 @@ _SIZE_STEP = 1.25
 def train_shadows(case: Case) -> list[Shadow]:
     """Each takes a third of the shadow origins, and about as many rows as the target saw."""
     origins, corpus, shown = case.shadow_origins, case.candidates.corpus, case.plan.shown
-    classes = max(len(case.tables.proxy.classes), 2)
-    network = BertNetwork(case.base.with_new_head(classes, case.seed))
+    classes = max(len(case.tables.proxies.classes), 2)
+    assert case.berts is not None
+    base = case.berts[1]
+    network = BertNetwork(base.with_new_head(classes, case.seed))
     # Sizes come in steps, so that a cached shadow fits similar targets too.
     wanted = _SIZE_STEP ** round(
         np.log(max(case.target.usage.rows, _FEWEST_ROWS)) / np.log(_SIZE_STEP)
@@ -48,8 +49,8 @@ def train_shadows(case: Case) -> list[Shadow]:
 
     weights = _trained(case, network, [corpus.rows[rows] for rows in training])
     subjects = [
-        Subject(
-            replace(network.bert, name="a shadow", weights=own), case.base, corpus, case.pool, rows
+        Subject.of(
+            replace(network.bert, name="a shadow", weights=own), base, corpus, case.pool, rows
         )
         for own, rows in zip(weights, training, strict=True)
     ]

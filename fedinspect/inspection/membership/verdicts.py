@@ -1,12 +1,18 @@
 """From scores to p-values, verdicts and the share of members. Pure functions of arrays."""
 
+from typing import get_args
+
 import numpy as np
 from scipy.special import ndtr, ndtri
+from scipy.stats import betabinom, false_discovery_control
 
 from fedinspect.arrays import Array
+from fedinspect.results.inspection import Verdict
 
-# `non-member` must be ten times as common among non-members as among members, at a 5% rate.
-_FEWEST_NON_MEMBERS_CLEARED = 0.5
+_FEWEST_NON_MEMBERS_CLEARED = 0.3
+_CLEARING_BINS = np.array([0, 0.002, 0.02, 0.06, 0.15, 0.3, 0.6, 1])
+_MEMBERS_SPREAD, _STRONGEST_SHIFT = 1.3, 4.0  # as on IMDb, in deviations of a non-member's score
+_AS_GOOD_A_FIT, _SHOWN_BEYOND_CHANCE = 1.35, 10  # log likelihoods; the first is one-sided 95%
 _DRAWS = 2000
 _SHARE_BINS = np.array([0, 0.05, 0.15, 0.3, 1])
 
@@ -40,18 +46,36 @@ def normal_scores(scores: Array, calibration: Array) -> Array:
 def called_members(p: Array, rate: float, false_discoveries: bool) -> Array:
     """At a rate for each origin, or over the list by Benjamini and Hochberg's rule."""
     if false_discoveries:
-        from scipy.stats import false_discovery_control
-
         p = false_discovery_control(p)
     return p <= rate * (1 + 1e-12)
 
 
-def clearing_level(members_p: Array, rate: float) -> float:
-    """The p-value that at most `rate` of the shadows' members exceed; inf if that says little."""
-    allowed = int(rate * (len(members_p) + 1))
-    if allowed < 1:
+def counted(verdicts: Array) -> dict[str, int]:
+    return {kind: int((verdicts == kind).sum()) for kind in get_args(Verdict)}
+
+
+def any_false_accusation(candidates: int, calibration: int, rate: float) -> float:
+    """The chance that some of so many non-members are called members."""
+    rank = int(rate * (calibration + 1) + 1e-9)
+    return float(betabinom.sf(0, candidates, rank, calibration + 1 - rank)) if rank else 0.0
+
+
+def clearing_level(p: Array, calibration: int, rate: float) -> float:
+    """The p-value that about `rate` of the members exceed, as far as the target itself shows.
+
+    Members' scores are taken to be normal, and their mean as low as these p-values allow. If no
+    candidates stand out it may be zero, and then nothing can be cleared: the level is inf.
+    """
+    ranks = np.unique(np.ceil(_CLEARING_BINS * (calibration + 1)))
+    edges = ranks / (calibration + 1)
+    counts = np.diff(np.searchsorted(np.sort(p), edges * (1 + 1e-9), "right"))
+    shifts, shares = np.linspace(0, _STRONGEST_SHIFT, 41), np.linspace(0, 1, 51)[:, None, None]
+    members = np.diff(ndtr((ndtri(edges) + shifts[:, None]) / _MEMBERS_SPREAD))
+    fits = (np.log(shares * members + (1 - shares) * np.diff(edges) + 1e-12) @ counts).max(axis=0)
+    if fits.max() - np.log(np.diff(edges)) @ counts < _SHOWN_BEYOND_CHANCE:
         return np.inf
-    level = float(np.sort(members_p)[-allowed])
+    shift = shifts[fits >= fits.max() - _AS_GOOD_A_FIT][0]
+    level = float(ndtr(-shift - _MEMBERS_SPREAD * ndtri(rate)))
     return max(level, rate) if level <= 1 - _FEWEST_NON_MEMBERS_CLEARED else np.inf
 
 

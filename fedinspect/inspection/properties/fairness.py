@@ -1,19 +1,23 @@
-"""How fair the members' labels are (Definitions 2, 5 and 9)."""
+"""How fair the labels are: the members' as shown (Definitions 2, 5, 9), and the vendor's."""
 
 import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from fedinspect import plugins
 from fedinspect.arrays import Array
 from fedinspect.config import AuditConfig
+from fedinspect.data.audit_tables import has_labels
 from fedinspect.data.labels import sorted_classes
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError, suggest
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.properties.bootstrap import Bootstrap, distribution
+from fedinspect.inspection.properties.learned import learned
+from fedinspect.results.inspection import Learned
 from fedinspect.seeds import generator
 
 WOMEN = (
@@ -21,6 +25,7 @@ WOMEN = (
     "daughter daughters sister sisters"
 ).split()
 _FINDINGS = {1: "higher", -1: "lower", 0: "ordinary", None: "unknown"}
+_MOST_ROWS, _FEWEST_WITH_DEFAULT = 10_000, 0.05
 _POSITIVE = ("positive", "pos", "yes", "true", "good")
 
 
@@ -52,12 +57,27 @@ def parity_ratio(tallies: Array) -> Array:
 class FairnessInspector:
     def check(self, config: AuditConfig, table: Table) -> None:
         _attribute(config, table)[1](table[np.arange(min(len(table), 5))])
-        _positive_label(config, table)
+        if has_labels(table) or config.positive_label is not None:
+            _positive_label(config, table)
 
     def inspect(self, case: Case) -> dict[str, Any]:
         random, tables, size = generator(case.seed, "fairness"), case.tables, case.common_size
-        name, has_attribute = _attribute(case.config, tables.proxy)
-        label = _positive_label(case.config, tables.proxy)
+        name, has_attribute = _attribute(case.config, tables.proxies)
+        sample = tables.proxies[_sample(tables.proxies)]
+        sensitive = has_attribute(sample)
+        if why := _why_senseless(case.config, sample, sensitive):
+            return {"learned": Learned(unknown_because=why)}
+        label, config = _positive_label(case.config, tables.proxies), case.config
+        by_words = config.sensitive_column is None and config.sensitive_function is None
+        words = (config.sensitive_words or WOMEN) if by_words else None
+        positive = sample.labels == sample.classes.index(label)
+        about = {
+            "attribute": name,
+            "positive_label": label,
+            "learned": learned(case, sample, positive, sensitive, words),
+        }
+        if not tables.labelled:
+            return about
 
         def tallies(table: Table, *choices: list[Array]) -> list[Array]:
             used = np.unique(np.concatenate([np.empty(0, int), *choices[0]]))
@@ -70,9 +90,9 @@ class FairnessInspector:
 
         bags, full = case.plan.candidates, case.plan.sizes >= size
         shown, equal = tallies(tables.candidates, bags, [rows[:size] for rows in bags])
-        (proxies,) = tallies(tables.proxy, case.plan.calibration)
+        (proxies,) = tallies(tables.proxies, case.plan.calibration)
         true_gap = true_ratio = true_gaps = None
-        if tables.truth is not None:
+        if tables.truth is not None and has_labels(tables.truth):
             cut = [rows[:size] for rows in case.true_bags if len(rows) >= size]
             whole, true_equal = tallies(tables.truth, case.true_bags, cut)
             total = whole.sum(axis=0, keepdims=True)
@@ -85,9 +105,7 @@ class FairnessInspector:
         reference = Bootstrap.of(
             lambda weights: gap(weights @ proxies), np.ones(len(proxies), bool), 0, random
         )
-        return {
-            "attribute": name,
-            "positive_label": label,
+        return about | {
             "gap": found.estimate(true_gap),
             "parity_ratio": draws(parity_ratio).estimate(true_ratio, (0, 1)),
             "reference_gap": reference.estimate(),
@@ -101,6 +119,26 @@ class FairnessInspector:
             ),
             "origins": {"bias": gap(shown)},
         }
+
+
+def _sample(table: Table) -> Array:
+    return np.argsort(pd.util.hash_array(np.asarray(table.texts), categorize=False))[:_MOST_ROWS]
+
+
+def _why_senseless(config: AuditConfig, table: Table, sensitive: Array) -> str | None:
+    """Why no question of fairness can be put: a default must fit the labels and the texts."""
+    if not has_labels(table):
+        return "The proxies have no labels."
+    plain = set(table.classes) == {"0", "1"} or not set(table.classes).isdisjoint(_POSITIVE)
+    if config.positive_label is None and not plain:
+        return "None of the labels is plainly the favourable one. Set inspection.positive_label."
+    given = (config.sensitive_words, config.sensitive_column, config.sensitive_function)
+    if all(one is None for one in given) and sensitive.mean() < _FEWEST_WITH_DEFAULT:
+        return (
+            "Few of the texts have the default attribute, an English word for women. Set "
+            "inspection.sensitive_words."
+        )
+    return None
 
 
 def _attribute(config: AuditConfig, table: Table) -> tuple[str, Callable[[Table], Array]]:

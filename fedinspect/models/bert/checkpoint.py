@@ -52,8 +52,6 @@ class Bert:
             )
         if not {"[CLS]", "[SEP]"} <= tokenizer.vocabulary.keys():
             raise InputError(f"{name}: the tokenizer lacks BERT's [CLS] and [SEP] tokens.")
-        if not tokenizer.splits_at_spaces:
-            raise InputError(f"{name}: its tokenizer is not BERT's kind, which splits at spaces.")
         return cls(name, config, flatten([arrays[key] for key in shapes]), tokenizer, has_head)
 
     @property

@@ -1,11 +1,13 @@
 """One door for every place that a BERT model can come from."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal
 
 from fedinspect.errors import InputError
 from fedinspect.models.bert.checkpoint import Bert
-from fedinspect.models.bert.huggingface import fetch_by_name, load_folder
+from fedinspect.models.bert.huggingface import load_folder
+from fedinspect.models.hub import fetch_by_name
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
 MODEL_FILE = "model.keras"
@@ -16,31 +18,51 @@ _HUB_HANDLES = (
 )
 
 
+@dataclass(frozen=True)
+class Source:
+    """Where a model is. A "folder" and a "name" are Hugging Face's."""
+
+    kind: Literal["saved model", "keras", "folder", "name"]
+    name: str
+    path: Path
+
+
 def load_bert(source: str | Path, revision: str | None = None) -> Bert:
     """BERT from a run folder, a `.keras` file, a Hugging Face folder or name, or TF Hub."""
+    found = locate(source, revision)
+    # TensorFlow is imported only by the formats that need it.
+    if found.kind == "saved model":
+        from fedinspect.models.bert.tfhub import load_saved_model
+
+        return load_saved_model(found.name)
+    if found.kind == "keras":
+        from fedinspect.models.keras.files import load_keras_bert
+
+        return load_keras_bert(found.path)
+    if found.kind == "folder":
+        return load_folder(found.path, found.name)
+    folder = fetch_by_name(found.name, revision)
+    return replace(load_folder(folder, found.name), revision=folder.name)
+
+
+def locate(source: str | Path, revision: str | None) -> Source:
     name = SMALL_BERT if source == "small-bert" else str(source)
     path = Path(name).expanduser()
     if revision is not None and (path.exists() or name.startswith(_HUB_HANDLES)):
         raise InputError(f"A revision is for a Hugging Face name, and {name} is not one.")
-    # TensorFlow is imported only by the formats that need it.
     if name.startswith(_HUB_HANDLES) or (path / "saved_model.pb").is_file():
-        from fedinspect.models.bert.tfhub import load_saved_model
-
-        return load_saved_model(name)
+        return Source("saved model", name, path)
     if (file := find_keras_file(path)) is not None:
-        from fedinspect.models.keras.files import load_keras_bert
-
-        return load_keras_bert(file)
+        return Source("keras", name, file)
     if path.is_dir():
-        return load_folder(path, name)
+        return Source("folder", name, path)
     if path.exists():
         raise InputError(f"{name} is not a model. Give a model's folder, or a .keras file.")
     if name.startswith(("/", ".", "~")) or path.suffix == ".keras" or len(path.parts) > 2:
         raise InputError(f"There is no model at {name}.")
     if len(path.parts) == 2 and path.parent.is_dir():
         raise InputError(f"There is no model at {name}, though the folder {path.parent} exists.")
-    folder = fetch_by_name(name, revision)
-    return replace(load_folder(folder, name), revision=folder.name)
+    return Source("name", name, path)
 
 
 def find_keras_file(path: Path) -> Path | None:

@@ -1,7 +1,7 @@
 """BERT from a TF Hub handle, or a SavedModel in the format of Google's model garden.
 
 `hub.KerasLayer` can leave the encoder's weights out under Keras 3, so the variables are read and
-mapped into our own BERT, which must then reproduce the SavedModel's outputs.
+mapped into our own BERT. To be trained further, that must reproduce the SavedModel's outputs.
 """
 
 import re
@@ -39,15 +39,21 @@ _TOLERANCE = 1e-3
 
 
 def load_saved_model(name: str) -> Bert:
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # tensorflow_hub's own use of pkg_resources
-        import tensorflow_hub as hub
+    """With the activation that it really has, which takes running its graph."""
+    bert, _ = read_saved_model(name)
     try:
-        folder = Path(hub.resolve(name))
-        saved = hub.load(str(folder))
-        stored = {
-            variable.name.removesuffix(":0"): variable.numpy() for variable in saved.variables
-        }
+        saved = _hub().load(name)
+    except Exception as error:  # TensorFlow has many kinds
+        raise InputError(f"{name} can't be loaded as a TF Hub model: {error}") from error
+    return _with_matching_activation(bert, saved)
+
+
+def read_saved_model(name: str) -> tuple[Bert, list[Path]]:
+    """Its weights, and their files. Its graph is neither loaded nor run."""
+    try:
+        folder = Path(name).expanduser()
+        folder = folder if folder.is_dir() else Path(_hub().resolve(name))
+        stored = _variables(folder)
     except Exception as error:  # urllib, tarfile and TensorFlow each have their own kinds
         raise InputError(f"{name} can't be loaded as a TF Hub model: {error}") from error
 
@@ -70,6 +76,7 @@ def load_saved_model(name: str) -> Bert:
         inner_size=take("0.inner.kernel").shape[1],
         positions=len(take("positions")),
         types=len(take("types")),
+        activation="gelu_tanh",  # the model garden's own
     )
     arrays = {
         key: take(key).reshape(shape)
@@ -88,8 +95,31 @@ def load_saved_model(name: str) -> Bert:
         raise InputError(
             f"{name} has the weight {extra!r}, which a BERT classifier has no use for."
         )
-    bert = Bert.from_arrays(name, config, arrays, _tokenizer(saved, folder, name))
-    return _with_matching_activation(bert, saved)
+    tokenizer = _tokenizer(folder, name, stored.get("do_lower_case"))
+    return Bert.from_arrays(name, config, arrays, tokenizer), sorted(folder.glob("variables/*"))
+
+
+def _hub() -> Any:
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # tensorflow_hub's own use of pkg_resources
+        import tensorflow_hub
+
+    return tensorflow_hub
+
+
+def _variables(folder: Path) -> dict[str, Array]:
+    """By the names that they had in the model, less an optimiser's."""
+    import tensorflow as tf
+    from tensorflow.core.protobuf.trackable_object_graph_pb2 import TrackableObjectGraph
+
+    reader = tf.train.load_checkpoint(str(folder / "variables/variables"))
+    graph = TrackableObjectGraph.FromString(reader.get_tensor("_CHECKPOINTABLE_OBJECT_GRAPH"))
+    keys = [(one.full_name, one.checkpoint_key) for node in graph.nodes for one in node.attributes]
+    return {
+        "do_lower_case" if "do_lower_case" in key else name: np.asarray(reader.get_tensor(key))
+        for name, key in keys
+        if "optimizer" not in key.lower()
+    }
 
 
 def _stored_name(key: str) -> str:
@@ -98,12 +128,11 @@ def _stored_name(key: str) -> str:
     return prefix + "/".join([_LAYERS[parts[0]], *parts[1:]])
 
 
-def _tokenizer(saved: Any, folder: Path, name: str) -> Tokenizer:
+def _tokenizer(folder: Path, name: str, lowercase: Array | None) -> Tokenizer:
     found = [*folder.glob("assets/*vocab*.txt"), *folder.glob("vocab.txt")]
     if not found:
         raise InputError(f"{name} has no assets/vocab.txt. Copy the model's vocabulary there.")
-    lowercase = bool(saved.do_lower_case.numpy()) if hasattr(saved, "do_lower_case") else None
-    return Tokenizer.from_vocabulary(found[0], lowercase)
+    return Tokenizer.from_vocabulary(found[0], None if lowercase is None else bool(lowercase))
 
 
 def _with_matching_activation(bert: Bert, saved: Any) -> Bert:

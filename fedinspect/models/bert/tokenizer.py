@@ -1,11 +1,11 @@
-"""WordPiece tokenisation into padded arrays of token ids."""
+"""Tokenisation into arrays of token ids, with a quick way for BERT's WordPiece."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
@@ -17,6 +17,8 @@ from fedinspect.models.bert.config import PADDING
 
 _CHARACTERS_AT_ONCE = 2**24
 _WORDS_AT_ONCE = 1024
+_LONGEST_TOKEN = 24  # characters, as a mean over a text
+_UNSPACED = "\u0e00"  # from here on, scripts may have no spaces between words
 _PUNCTUATION = r"""[.,!?;:"'()/-]"""
 
 
@@ -43,6 +45,8 @@ class Tokenizer:
         """`definition` is the text of a `tokenizer.json`."""
         self.definition = definition
         self._backend = tokenizers.Tokenizer.from_str(definition)
+        self.cuts_at: int | None = (self._backend.truncation or {}).get("max_length")
+        """The length that it was last set to, which `transformers` saves with it."""
         self._backend.no_padding()
         self._backend.no_truncation()
 
@@ -59,9 +63,11 @@ class Tokenizer:
     def vocabulary(self) -> dict[str, int]:
         return dict(self._backend.get_vocab())
 
-    @property
-    def splits_at_spaces(self) -> bool:
-        return self._splitter in ("BertPreTokenizer", "Whitespace", "WhitespaceSplit")
+    @cached_property
+    def _splits_at_spaces(self) -> bool:
+        added = self._backend.get_added_tokens_decoder().values()
+        splits = self._splitter in ("BertPreTokenizer", "Whitespace", "WhitespaceSplit")
+        return splits and not any(" " in token.content for token in added)
 
     @property
     def _splitter(self) -> str:
@@ -74,7 +80,8 @@ class Tokenizer:
         """The first `most` tokens of each text."""
         batches = np.cumsum([0, *map(len, texts)])[:-1] // _CHARACTERS_AT_ONCE
         edges = pairwise([0, *np.flatnonzero(np.diff(batches)) + 1, len(texts)])
-        pieces = [self._tokenize(texts[start:end], most, 2 * most) for start, end in edges]
+        each = self._tokenize if self._splits_at_spaces else self._tokenize_plainly
+        pieces = [each(texts[start:end], most, 2 * most) for start, end in edges]
         return Tokens(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def encode(self, texts: Sequence[str], max_tokens: int) -> Array:
@@ -85,9 +92,36 @@ class Tokenizer:
         tokens = tokens.cut(max_tokens - 2)
         ids = np.full((len(tokens.lengths), max_tokens), PADDING, np.int32)
         ids[:, 1:][np.arange(max_tokens - 1) < tokens.lengths[:, None]] = tokens.ids
-        ids[:, 0] = self.vocabulary["[CLS]"]
-        ids[np.arange(len(ids)), tokens.lengths + 1] = self.vocabulary["[SEP]"]
+        ids[:, 0] = self.vocabulary.get("[CLS]", PADDING)
+        ids[np.arange(len(ids)), tokens.lengths + 1] = self.vocabulary.get("[SEP]", PADDING)
         return ids
+
+    def beginnings(self, texts: Sequence[str], most: int) -> list[str]:
+        """Each text up to the end of its first `most` tokens, less a word that they cut."""
+        found = []
+        for text, encoding in self._encodings(texts, most):
+            end = len(text)
+            if len(encoding) > most:
+                end = encoding.token_to_chars(most)[0]
+                while end and text[end - 1 : end + 1].isalnum() and text[end] < _UNSPACED:
+                    end -= 1
+            found.append(text[:end])
+        return found
+
+    def _encodings(self, texts: Sequence[str], most: int) -> Iterator[tuple[str, Any]]:
+        for start in range(0, len(texts), _WORDS_AT_ONCE):
+            heads = [
+                text[: _LONGEST_TOKEN * most] for text in texts[start : start + _WORDS_AT_ONCE]
+            ]
+            yield from zip(heads, self._backend.encode_batch(heads, False, False), strict=True)
+
+    def _tokenize_plainly(self, texts: Sequence[str], most: int, most_words: int) -> Tokens:
+        ids, capitals, lengths = [], [], []
+        for text, encoding in self._encodings(texts, most):
+            ids += encoding.ids[:most]
+            capitals += [text[a:b].lstrip()[:1].isupper() for a, b in encoding.offsets[:most]]
+            lengths.append(min(len(encoding), most))
+        return Tokens(np.array(ids, np.int32), np.array(capitals, bool), np.array(lengths, int))
 
     def _tokenize(self, texts: Sequence[str], most: int, most_words: int) -> Tokens:
         """WordPiece never looks past a space, so each distinct word is tokenised only once."""
