@@ -106,10 +106,11 @@ class PrivacyMod:
         clipping.check_frozen(update, layout, self._frozen)
         clipping.clip(update, layout, self._frozen, self._norm)
         # Two updates of the clipped length can differ by twice that length.
-        deviation, random = 2 * self._norm / cost**0.5, self._generator(message, context)
+        deviation = 2 * self._norm / cost**0.5
+        random = self._generator(message, context, f"{deviation:.6g}")
         noised = update + clipping.noise(layout, self._frozen, deviation, random)
         reply.content[key] = to_record(layout.named(to_flat(start) + noised))
         return reply
 
-    def _generator(self, message: Message, context: Context) -> np.random.Generator:
+    def _generator(self, message: Message, context: Context, scale: str) -> np.random.Generator:
         return np.random.default_rng()

@@ -120,11 +120,18 @@ def mixed(seed: int, given: Namespace) -> Measures:
 def few(seed: int, given: Namespace) -> Measures:
     """One candidate at a time, with 60 proxies drawn anew."""
     movies, results = Movies(seed, given), []
-    for name in [*movies.members[:10], *movies.others[:6]]:
+    for name in [*movies.members[:10], *movies.others[:20]]:
         proxies = movies.draw.random.choice(np.r_[movies.proxies, movies.spare], 60, replace=False)
         tables = movies.draw.of([name], end=SHOWN), movies.draw.of(proxies, end=2 * SHOWN)
         results.append(movies.inspect(movies.ordinary, candidates=tables[0], proxy=tables[1]))
     return rates(*results)
+
+
+def exact(seed: int, given: Namespace) -> Measures:
+    """Ten of the very rows of each member, and ten reviews of each other movie."""
+    movies = Movies(seed, given)
+    rows = movies.draw.of(np.r_[movies.members, movies.others], SHOWN, 2 * SHOWN)
+    return rates(movies.inspect(movies.ordinary, candidates=rows, exact=True))
 
 
 def skewed(rows: pd.DataFrame, how: str, seed: int) -> pd.DataFrame:
@@ -191,6 +198,7 @@ def reviews(given: Namespace) -> pd.DataFrame:
 
 CASES = {
     "sst2": sst2,
+    "exact": exact,
     "usual": usual,
     "distilbert": partial(architecture, "distilbert/distilbert-base-uncased"),
     "roberta": partial(architecture, "FacebookAI/roberta-base"),

@@ -125,9 +125,11 @@ class CentralPrivacy(Wrapper):
         layout, record = Layout.of(named(self._start)), model_key(answered[0].content, self._start)
         mean, clipped = self._clipped_mean(answered, shares, layout)
         deviation, count_deviation = self._spend(server_round, nodes, shares)
-        seed = self.seed
-        random = np.random.default_rng() if seed is None else generator(seed, "noise", server_round)
-        mean += clipping.noise(layout, self.frozen, deviation * self.clipping_norm, random)
+        deviation *= self.clipping_norm
+        # Two runs with one noise at two scales would give it away.
+        keys = "noise", server_round, f"{deviation:.6g}"
+        random = np.random.default_rng() if self.seed is None else generator(self.seed, *keys)
+        mean += clipping.noise(layout, self.frozen, deviation, random)
         if self.adaptive is not None:
             whole = np.clip(1 - random.normal(clipped, count_deviation) / len(nodes), 0, 1)
             self.clipping_norm *= math.exp(self.adaptive.rate * (self.adaptive.quantile - whole))

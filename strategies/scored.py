@@ -249,27 +249,10 @@ class Scored(Wrapper):
                 f"The strategy looks for {error}, but a client's metrics would bypass the privacy "
                 "noise and are withheld."
             ) from error
-        if arrays is not None:
-            self._adopt(arrays, server_round)
-        nodes = sorted(screened.weights) if arrays is not None else []
-        weights = np.array([screened.weights[node] for node in nodes], float)
-        numbers = {node: at for at, node in enumerate(self.names)}
-        record = RoundRecord(
-            summary=self._summary(server_round),
-            clients=[numbers[node] for node in nodes],
-            shares=(weights / weights.sum()).tolist() if nodes else [],
-        )
-        record.summary.metrics = _numbers({**screened.partial_metrics, **(metrics or {})})
+        record, nodes = self._new_record(server_round, arrays, metrics, screened)
         record.privacy = privacy_after(self.history, layers(self), spent, nodes)
-        note_training(record.summary, self.names, screened.faults, nodes)
-        if not self.asked:
-            record.summary.failure = NO_CLIENTS
-        elif arrays is None:
-            failure = self.secure and self.secure.failure
-            record.summary.failure = failure or f"{name_of(self.strategy)} made no new model"
         if self.secure is not None:
             note_disputes(record.summary, self.names, self.secure.sum.disputes)
-        record.seconds = time.perf_counter() - self._began
         if nodes and self.plan and self.plan.scores:
             self._score(record, start, nodes, screened, replay)
         if self.secure is not None:
@@ -278,6 +261,13 @@ class Scored(Wrapper):
             self.previous = start
         self.history.append(record)
         return arrays, metrics
+
+    def take_mean(
+        self, number: int, arrays: ArrayRecord, rows: dict[int, float], metrics: Mapping[str, float]
+    ) -> None:
+        """In place of `aggregate_train`, for a simulator that has averaged by itself."""
+        self.rows |= rows
+        self.history.append(self._new_record(number, arrays, metrics, Screened(weights=rows))[0])
 
     def configure_evaluate(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
@@ -344,6 +334,30 @@ class Scored(Wrapper):
         total = self.secure.sum
         weights = {node: total.weights[node] for node in total.replies}
         return arrays, metrics, Screened(weights=weights, faults=total.rejected)
+
+    def _new_record(
+        self, number: int, arrays: ArrayRecord | None, metrics: Any, screened: Screened
+    ) -> tuple[RoundRecord, list[int]]:
+        """Take on the round's model, if it made one. Also gives the nodes whose updates it has."""
+        if arrays is not None:
+            self._adopt(arrays, number)
+        nodes = sorted(screened.weights) if arrays is not None else []
+        weights = np.array([screened.weights[node] for node in nodes], float)
+        numbers = {node: at for at, node in enumerate(self.names)}
+        record = RoundRecord(
+            summary=self._summary(number),
+            clients=[numbers[node] for node in nodes],
+            shares=(weights / weights.sum()).tolist() if nodes else [],
+        )
+        record.summary.metrics = _numbers({**screened.partial_metrics, **(metrics or {})})
+        note_training(record.summary, self.names, screened.faults, nodes)
+        if not self.asked:
+            record.summary.failure = NO_CLIENTS
+        elif arrays is None:
+            failure = self.secure and self.secure.failure
+            record.summary.failure = failure or f"{name_of(self.strategy)} made no new model"
+        record.seconds = time.perf_counter() - self._began
+        return record, nodes
 
     def _replay(self, number: int, replies: list[Message]) -> Replay | None:
         scores = self.plan.scores.values() if self.plan else []

@@ -49,7 +49,7 @@ def changed(tmp_path, name, old, new):
 def test_each_app_ends_with_the_weights_of_flowers_own_simulation(tmp_path):
     pytest.importorskip("torch")
     program = TESTS / "programs/flower_apps.py"
-    isolated([sys.executable, program, tmp_path, *(APPS / name for name in NAMES)])
+    isolated([sys.executable, program, tmp_path, 3, *(APPS / name for name in NAMES)])
     for name in NAMES:
         settings = {"federation.secure": False, "contribution.scores": ["i1i"]}
         run(APPS / name, **settings)

@@ -274,3 +274,17 @@ def test_many_small_members_make_a_collection_a_member(base, tmp_path):
     model = vendor(base, tmp_path / "model", [f"the {word} the" for word in seen])
     assert exact(model, base, rows[:1000], rows[1000:]).inspection.collection.verdict == "member"
     assert exact(model, base, rows[500:1000], rows[1000:]).inspection.collection.verdict != "member"
+
+
+def test_a_header_that_the_vendor_stripped_clears_nobody(model, base):
+    names = " ".join(PROXY.text).split()
+    rare = " ".join(sorted({word for word in names if word.isalpha() and word.istitle()})[:6])
+    headed = TRAINED.assign(text=f"{rare}\n" + TRAINED.text)
+    assert exact(model, base, headed, None).inspection.collection.rows_cleared == 0
+    assert exact(model, base, headed[:1], None).inspection.collection.rows_cleared == 1
+
+
+def test_one_row_alone_accuses_nobody(model, base):
+    result = exact(model, base, TRAINED[:40].assign(origin=range(40)))
+    assert set(result.to_frame().verdict) == {"undecided"}
+    assert result.inspection.collection.verdict == "member"

@@ -1,6 +1,7 @@
 """What a run gives away: budgets, noise against a canary, and what would bypass it."""
 
 import json
+import shutil
 import sys
 
 import keras
@@ -228,3 +229,24 @@ def test_a_word_seen_once_moves_equally_far_whichever_client_saw_it(tiny_bert, t
     model = fedinspect.run(config, data=sites, validation=reviews()[300:330]).model
     moved = (model.get_weights()[-1] - base.words)[[base.tokenizer.vocabulary[w] for w in unused]]
     assert np.allclose(np.abs(moved), 0.003 / 3, rtol=1e-3) == (table == "even")
+
+
+def test_two_budgets_with_one_seed_do_not_share_their_noise():
+    privacy = ({**CENTRAL, "total_epsilon": epsilon} for epsilon in (0.01, 0.02))
+    models = [weights_of(run(source="digits", rounds=1, privacy=one)) for one in privacy]
+    assert abs(np.corrcoef(models)[0, 1]) < 0.2
+
+
+def test_what_else_would_bypass_the_noise_is_refused(tmp_path):
+    with pytest.raises(InputError, match="bypass"):
+        run(privacy=LOCAL, settings={"training.class_weights": "balanced"})
+    app = shutil.copytree(ROOT / "experiments/apps/pytorch", tmp_path / "app")
+    pytest.importorskip("torch")
+    code = (file := app / "digits_pytorch.py").read_text()
+    file.write_text(
+        code.replace("    torch.save(", "    FedAvg().start(grid, result.arrays)\n    #")
+    )
+    with pytest.raises(InputError, match="again after its private"):
+        fedinspect.run(
+            app, settings={"federation.privacy": CENTRAL, "contribution.scores": ["shapley"]}
+        )

@@ -175,3 +175,60 @@ def test_a_model_with_two_inputs_and_one_that_reads_texts():
 def test_training_that_cannot_be_done_is_refused(training, cause):
     with pytest.raises(InputError, match=cause):
         run(settings={"training": training})
+
+
+@pytest.mark.parametrize("strategy", ["fedavg", "fedprox"])
+def test_a_round_without_messages_is_the_round_with_them(strategy, monkeypatch):
+    def trained():
+        options = {"proximal_mu": 0.5} if strategy == "fedprox" else {}
+        more = {"partition": "dirichlet", "fraction": 0.7, "exclude": [2], "options": options}
+        return run(model="mlp", clients=9, secure=False, strategy=strategy, **more)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fedinspect.clients.trainer.Trainer._train", None)
+        direct = trained()
+    monkeypatch.setattr("fedinspect.simulation.federation.can_skip_messages", lambda _: False)
+    sent = trained()
+    assert weights_of(direct) == pytest.approx(weights_of(sent), abs=1e-6)
+    assert direct.rounds[2].metrics == pytest.approx(sent.rounds[2].metrics)
+    assert [(c.rows, c.rounds) for c in direct.clients] == [
+        (c.rows, c.rounds) for c in sent.clients
+    ]
+
+
+def test_a_recurrent_model_trains_alike_with_and_without_xla(monkeypatch):
+    x = np.random.default_rng(0).integers(20, size=(90, 6))
+    layers = [keras.layers.Embedding(20, 4, mask_zero=True), keras.layers.GRU(3)]
+    model = keras.Sequential([keras.Input((6,), dtype="int32"), *layers, keras.layers.Dense(2)])
+    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+
+    def trained():
+        config = {"federation": {"clients": 2, "rounds": 1}}
+        return weights_of(fedinspect.run(config, data=(x, x[:, -1] % 2), model=model))
+
+    compiled = trained()
+    monkeypatch.setattr("fedinspect.models.keras.adapter._is_recurrent", lambda *_: False)
+    assert compiled == pytest.approx(trained(), abs=1e-5)
+
+
+@pytest.mark.parametrize("views", [False, True])
+def test_a_module_with_dropout_and_convolutions_repeats_on_any_number_of_threads(views):
+    torch = pytest.importorskip("torch")
+
+    class Net(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.conv, self.drop = torch.nn.Conv2d(2, 3, 3), torch.nn.Dropout(0.3)
+            self.head = torch.nn.Linear(12, 2)
+
+        def forward(self, x):
+            x = self.drop(self.conv(x))
+            return self.head(x.view(len(x), -1) if views else x.flatten(1))
+
+    x, module = np.random.default_rng(0).normal(size=(200, 2, 4, 4)), Net()
+    one, two = (
+        fedinspect.run({"federation": {"workers": n}}, data=(x, x[:, 0, 1, 1] > 0), model=module)
+        for n in (1, 2)
+    )
+    assert timeless(one) == timeless(two)
+    assert type(one.model.drop) is torch.nn.Dropout

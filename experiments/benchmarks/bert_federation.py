@@ -21,7 +21,7 @@ def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[lis
 def ours(given: Namespace) -> dict:
     import numpy as np
 
-    found = federations.ours("small-bert", *data(given), ROUNDS)
+    found = federations.ours("bert", *data(given), ROUNDS)
     square = np.ones((2048, 2048), np.float32)
     peak = 2 * 2048**3 / min(timed(lambda: square @ square, 5))
     # A full layer's products for 128 tokens, forward and back. The last layer's are negligible.
@@ -40,6 +40,8 @@ def peer(run: object, given: Namespace) -> dict:
 
 if __name__ == "__main__":
     peers = {
+        "bfloat16": lambda given: federations.ours("bert", *data(given), ROUNDS, policy="bfloat16"),
+        "threads": lambda given: peer(federations.threads, given),
         "pfl": lambda given: peer(federations.pfl, given),
         "flower": lambda given: peer(federations.flower, given),
     }

@@ -1,53 +1,87 @@
-"""One federation in fedinspect, in pfl and in Flower's simulation. Each gives seconds a round."""
+"""One federation in fedinspect, on plain threads, in pfl and in Flower's simulation.
+
+Each gives seconds a round.
+"""
+
+import copy
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import numpy as np
 from race import Laps
+from recipes import RECIPES
 
 
-def mlp_start() -> list[np.ndarray]:
-    """The kernels and biases that every contender's MLP starts from."""
-    random = np.random.default_rng(0)
-    shapes = {(64, 32): 0.15, (32,): 0, (32, 10): 0.2, (10,): 0}
-    return [random.normal(0, spread, shape).astype(np.float32) for shape, spread in shapes.items()]
-
-
-def _keras_mlp() -> object:
-    from fedinspect.models.keras.builtin import build_model
-
-    model = build_model((64,), 10, [32], seed=0)
-    model.set_weights(mlp_start())
-    return model
-
-
-def ours(kind: str, clients: list[tuple], test: tuple, rounds: int, **federation: object) -> dict:
+def ours(
+    kind: str,
+    clients: list[tuple],
+    test: tuple,
+    rounds: int,
+    module: bool = False,
+    policy: str = "float32",
+    **federation: object,
+) -> dict:
+    """With a Keras model under that `policy`, or with the peers' PyTorch `module`."""
     from flwr.serverapp.strategy import FedAvg
 
     import fedinspect
 
-    laps = Laps()
+    laps, configure = Laps(), FedAvg.configure_train
 
-    class Timed(FedAvg):
-        sum_only = True
-
-        def configure_train(self, *arguments: object) -> object:
-            laps()
-            return super().configure_train(*arguments)
+    def timed(*arguments: object) -> object:
+        laps()
+        return configure(*arguments)
 
     # The last round only ends the lap of the one before it.
     config = {"federation": {"rounds": rounds + 1, **federation}}
     few = (test[0][:16], test[1][:16])
-    strategy = Timed(fraction_evaluate=0.0)
-    start = kind
-    if kind == "mlp":
-        start, config["training"] = _keras_mlp(), {"optimizer": "sgd", "learning_rate": 0.1}
-    model = fedinspect.run(
-        config, data=clients, validation=few, model=start, strategy=strategy
-    ).model
-    x = test[0] if kind == "mlp" else model.encode(test[0])
-    return {
-        "seconds": laps.warm,
-        "accuracy": float((model.predict(x, verbose=0).argmax(1) == test[1]).mean()),
-    }
+    start, (optimizer, rate, batch) = "small-bert", RECIPES[kind]
+    if kind != "bert":
+        config["training"] = {"optimizer": optimizer, "learning_rate": rate, "batch_size": batch}
+        if module:
+            from torch_models import Classifier
+
+            start = Classifier(kind)
+        else:
+            from keras_models import build
+
+            start = build(kind, policy)
+    elif policy != "float32":
+        config["training"] = {"precision": "bfloat16"}
+    with patch.object(FedAvg, "configure_train", timed):
+        result = fedinspect.run(config, data=clients, validation=few, model=start)
+    right = result.predict(test[0]).argmax(1) == test[1]
+    return {"seconds": laps.warm, "accuracy": float(right.mean())}
+
+
+def threads(kind: str, clients: list[tuple], test: tuple, rounds: int, workers: int = 2) -> dict:
+    """PyTorch clients side by side, each on one core, with no framework around them."""
+    import torch
+    from torch_models import Classifier
+
+    torch.set_num_threads(1)
+    laps, model, own = Laps(), Classifier(kind), threading.local()
+    rows = sum(len(y) for _, y in clients)
+
+    def train(client: tuple) -> list:
+        own.model = getattr(own, "model", None) or copy.deepcopy(model)
+        with torch.no_grad():
+            torch._foreach_copy_(list(own.model.parameters()), list(model.parameters()))
+        own.model.fit(*client)
+        with torch.no_grad():
+            return torch._foreach_mul(list(own.model.parameters()), len(client[1]) / rows)
+
+    with ThreadPoolExecutor(workers) as pool:
+        for _ in range(rounds + 1):
+            laps()
+            mean = [torch.zeros_like(weight) for weight in model.parameters()]
+            for trained in (pool.map if workers > 1 else map)(train, clients):
+                torch._foreach_add_(mean, trained)
+            with torch.no_grad():
+                torch._foreach_copy_(list(model.parameters()), mean)
+    laps()
+    return {"seconds": laps.warm, "accuracy": model.accuracy(*test)}
 
 
 def pfl(kind: str, clients: list[tuple], test: tuple, rounds: int) -> dict:
@@ -61,7 +95,7 @@ def pfl(kind: str, clients: list[tuple], test: tuple, rounds: int) -> dict:
     from pfl.hyperparam import NNEvalHyperParams, NNTrainHyperParams
     from pfl.metrics import Metrics
     from pfl.model.pytorch import PyTorchModel
-    from torch_models import BATCH, Classifier
+    from torch_models import Classifier
 
     laps, model = Laps(), Classifier(kind)
 
@@ -76,7 +110,9 @@ def pfl(kind: str, clients: list[tuple], test: tuple, rounds: int) -> dict:
         NNAlgorithmParams(rounds + 1, 10**6, len(clients), None),
         SimulatedBackend(data, data, postprocessors=[WeightByDatapoints()]),
         PyTorchModel(model, model.optimizer, torch.optim.SGD(model.parameters(), 1.0)),
-        NNTrainHyperParams(local_num_epochs=1, local_learning_rate=0.1, local_batch_size=BATCH),
+        NNTrainHyperParams(
+            local_num_epochs=1, local_learning_rate=0.1, local_batch_size=RECIPES[kind].batch
+        ),
         NNEvalHyperParams(local_batch_size=None),
         [Timed()],
         send_metrics_to_platform=False,

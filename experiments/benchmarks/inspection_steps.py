@@ -47,7 +47,7 @@ def ours(given: Namespace, **settings: object) -> dict:
 def with_transformers(given: Namespace) -> dict:
     import torch
     import transformers
-    from torch_models import BATCH, SMALL_BERT, Classifier
+    from torch_models import SMALL_BERT, Classifier
 
     from fedinspect.arrays import flatten
     from fedinspect.inspection import subject
@@ -86,7 +86,7 @@ def with_transformers(given: Namespace) -> dict:
         order = np.argsort(network.lengths(ids))
         batches = (
             b[:, : int(b.count_nonzero(dim=1).max())]
-            for b in torch.tensor(ids[order].clip(0)).long().split(BATCH)
+            for b in torch.tensor(ids[order].clip(0)).long().split(16)
         )
         return torch.cat([model.inner.bert(b, b > 0).pooler_output for b in batches]).numpy()[
             np.argsort(order)

@@ -17,6 +17,7 @@ Contender = Callable[[argparse.Namespace], dict]
 
 # Flower's Ray probes cloud addresses, so it runs in a network that has only loopback.
 _ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+_PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
 
 
 class Laps:
@@ -49,6 +50,7 @@ def race(description: str | None, contenders: dict[str, Contender], size: int) -
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--imdb", type=Path, help="IMDb as a table with text, label and movie")
     parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
+    parser.add_argument("--kind", choices=["cnn", "lstm", "gru"], default="cnn")
     parser.add_argument("--size", type=int, default=size)
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--only", nargs="+", default=list(contenders), choices=list(contenders))
@@ -58,7 +60,8 @@ def race(description: str | None, contenders: dict[str, Contender], size: int) -
         found = contenders[given.inside](given)
         print(
             json.dumps(
-                found | {"peak MiB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss // 1024}
+                found
+                | {"peak MiB": max(resource.getrusage(who).ru_maxrss for who in _PROCESSES) // 1024}
             )
         )
         return

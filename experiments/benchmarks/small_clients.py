@@ -22,6 +22,8 @@ def data(given: Namespace) -> tuple[list[tuple], tuple]:
 if __name__ == "__main__":
     contenders = {
         "ours": lambda given: federations.ours("mlp", *data(given), ROUNDS, secure=False),
+        "threads": lambda given: federations.threads("mlp", *data(given), ROUNDS),
+        "loop": lambda given: federations.threads("mlp", *data(given), ROUNDS, workers=1),
         "pfl": lambda given: federations.pfl("mlp", *data(given), ROUNDS),
         "flower": lambda given: federations.flower("mlp", *data(given), ROUNDS),
     }

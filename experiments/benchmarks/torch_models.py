@@ -4,10 +4,10 @@ from functools import cache
 
 import numpy as np
 import torch
-from federations import mlp_start
+from recipes import EMBEDDING, RECIPES, UNITS, WORDS, mlp_start
+from torch import nn
 
 SMALL_BERT = "google/bert_uncased_L-2_H-128_A-2"
-BATCH = 16
 
 
 class Classifier(torch.nn.Module):
@@ -16,12 +16,21 @@ class Classifier(torch.nn.Module):
     def __init__(self, kind: str) -> None:
         super().__init__()
         self.kind = kind
+        torch.manual_seed(0)
         if kind == "mlp":
-            self.inner = torch.nn.Sequential(
-                torch.nn.Linear(64, 32), torch.nn.ReLU(), torch.nn.Linear(32, 10)
-            )
+            self.inner = nn.Sequential(nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 10))
             for weight, start in zip(self.parameters(), mlp_start(), strict=True):
                 weight.data = torch.tensor(start.T.copy())
+        elif kind == "cnn":
+            convolutions = [nn.Conv2d(3, 32, 3), nn.ReLU(), nn.Conv2d(32, 64, 3), nn.ReLU()]
+            middle = [nn.MaxPool2d(2), nn.Dropout(0.25), nn.Flatten()]
+            head = [nn.Linear(14 * 14 * 64, 128), nn.ReLU(), nn.Dropout(0.5), nn.Linear(128, 10)]
+            self.inner = nn.Sequential(*convolutions, *middle, *head)
+            self.inner.to(memory_format=torch.channels_last)
+        elif kind in ("lstm", "gru"):
+            self.words, self.head = nn.Embedding(WORDS, EMBEDDING), nn.Linear(UNITS, 2)
+            nn.init.uniform_(self.words.weight, -0.05, 0.05)
+            self.inner = getattr(nn, kind.upper())(EMBEDDING, UNITS, batch_first=True)
         else:
             import transformers
 
@@ -30,6 +39,10 @@ class Classifier(torch.nn.Module):
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         if self.kind == "mlp":
             return self.inner(x)
+        if self.kind == "cnn":
+            return self.inner(x.permute(0, 3, 1, 2))
+        if self.kind != "bert":
+            return self.head(self.inner(self.words(x.long()))[0][:, -1])
         ids = x[:, : int(x.count_nonzero(dim=1).max())].long()
         return self.inner(ids, ids > 0).logits
 
@@ -42,9 +55,11 @@ class Classifier(torch.nn.Module):
         return {}
 
     def optimizer(self, *_: object, **__: object) -> torch.optim.Optimizer:
-        """The same recipe as fedinspect's default."""
-        if self.kind == "mlp":
-            return torch.optim.SGD(self.parameters(), 0.1)
+        """The same recipe as fedinspect's, but for its row-wise steps on BERT's words."""
+        name, rate, _ = RECIPES[self.kind]
+        if self.kind != "bert":
+            kind = {"sgd": torch.optim.SGD, "adam": torch.optim.Adam}[name]
+            return kind(self.parameters(), rate, fused=self.kind != "mlp")
         words = self.inner.bert.embeddings.word_embeddings.weight
         rest = [weight for weight in self.parameters() if weight is not words]
         return torch.optim.Adam(
@@ -53,7 +68,7 @@ class Classifier(torch.nn.Module):
 
     def fit(self, x: np.ndarray, y: np.ndarray) -> None:
         optimizer, x, y = self.optimizer(), torch.tensor(x), torch.tensor(y)
-        for batch in torch.randperm(len(y)).split(BATCH):
+        for batch in torch.randperm(len(y)).split(RECIPES[self.kind].batch):
             optimizer.zero_grad()
             self.loss(x[batch], y[batch]).backward()
             optimizer.step()
@@ -61,7 +76,7 @@ class Classifier(torch.nn.Module):
     @torch.inference_mode()
     def logits(self, x: np.ndarray) -> torch.Tensor:
         self.eval()
-        return torch.cat([self(batch) for batch in torch.tensor(x).split(BATCH)])
+        return torch.cat([self(batch) for batch in torch.tensor(x).split(16)])
 
     def accuracy(self, x: np.ndarray, y: np.ndarray) -> float:
         return float((self.logits(x).argmax(1).numpy() == y).mean())

@@ -12,6 +12,7 @@ from fedinspect.arrays import Array
 from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
+from fedinspect.inspection.membership.verdicts import beyond_chance
 from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
 from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure
 from fedinspect.inspection.subject import Subject
@@ -51,6 +52,13 @@ class Case:
     def found(self) -> Array:
         """Which candidates were called members."""
         return self.columns["verdict"] == "member"
+
+    @property
+    def has_members(self) -> bool:
+        """Whether more were called members than chance would give, so that there is a group."""
+        p = np.where(self.found, self.columns["p_value"], 1)
+        level = max(self.config.rate, 0.05)
+        return beyond_chance(p, len(self.plan.calibration), level)
 
     def likeliest(self, share: float) -> Array:
         """That share of the candidates, by their scores."""

@@ -6,12 +6,12 @@ unused rows to compare with.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from scipy.stats import betabinom, binom
+from scipy.stats import betabinom, binom, mannwhitneyu
 
 from fedinspect.arrays import Array
 from fedinspect.config import AuditConfig
@@ -27,6 +27,10 @@ from fedinspect.results.record import Estimate
 # An origin with rows that were surely not trained on is called a member at this part of the rate.
 _IN_PART = 0.02
 _AS_RARE_AS_PROXIES = 0.5
+_MOST = 0.9
+_PLAINLY = 0.001
+# However rare that is among the proxies, so that one row alone never accuses.
+_LEAST_CHANCE = 0.15
 _RARITY_BINS = 8
 _WORDS_SHOWN = 5
 _FEWEST_CLEARED = 0.01
@@ -53,7 +57,7 @@ class _Null:
             typical = (total - (sizes**2).sum() / total) / (count - 1)
             correlation = float(np.clip((squares / (count - 1) - 1) / (typical - 1), 0, 0.9))
         rows = total / (1 + correlation * (total / count - 1))
-        return cls(chance, rows + 1, 1 / max(correlation, 1e-9) - 1)
+        return cls(max(chance, _LEAST_CHANCE), rows + 1, 1 / max(correlation, 1e-9) - 1)
 
     def p_values(self, possible: Array, sizes: Array, origins: Array) -> Array:
         precision = 1 / (1 / self.rows + 1 / (self.between * origins))
@@ -69,7 +73,7 @@ class _Evidence:
     rows: Array
     possible: Array
     as_if_unused: Array
-    """The chance of so many possible rows among unused ones."""
+    """Whether unused rows might well have left so many possible."""
     p_values: Array
     unlike: Array
     false_rates: Array
@@ -90,7 +94,7 @@ def inspect_exact(
     scores = (found.possible / found.rows)[:-1]
     shown = (groups @ words.has[: len(asked)]).multiply(words.unmoved).tocsr()
     shown.eliminate_zeros()
-    truth = tables.truth and np.isin(names, np.asarray(tables.truth.origins))
+    truth = None if tables.truth is None else np.isin(names, np.asarray(tables.truth.origins))
     origins = [
         Origin(
             origin=name,
@@ -144,13 +148,19 @@ def _weigh(words: Words, origins: sparse.csr_array, proxy: Table | None, rate: f
     # Rows that have unmoved words show how often an unused row has none, if counts are geometric.
     own = 1.0 if possible.all() else 1 / unseen[:asked][~possible].mean()
     by_own, nothing = binom.sf(found - 1, rows, own), np.zeros(count + 1)
+    expected, usual = _expected(words, groups.multiply(possible).tocsr(), asked)
+    # Possible rows that should have had many unmoved words speak for a part that was trained on.
+    telling = expected > math.log(1 / (_IN_PART * rate))
     if proxy is None:
-        return _Evidence(rows, found, by_own, nothing + 1, nothing > 0, nothing)
+        unused = by_own > np.where(telling, 2 * rate, _IN_PART * rate)
+        return _Evidence(rows, found, unused, nothing + 1, nothing > 0, nothing)
     known, sources = _groups(pd.factorize(proxy.origins)[0]), np.r_[np.ones(count), count]
     null = _Null.of(known @ (unseen[asked:] == 0), known.sum(axis=1))
+    counts = [one[one > 0] for one in np.split(unseen, [asked])]
+    if _are_fewer(*counts):  # the candidates are nearer to the training set than the proxies are
+        null = replace(null, chance=max(null.chance, min(own, 0.99)))
     ordinary, least = (null.p_values(one, rows, sources) for one in (found, rows))
     p = np.where(found == rows, ordinary, np.minimum(np.maximum(ordinary, by_own) / _IN_PART, 1))
-    expected, usual = _expected(words, groups.multiply(possible).tocsr(), asked)
     needed = _AS_RARE_AS_PROXIES * usual * found
     needed = np.where(found == rows, np.minimum(needed, math.log(1 / rate)), needed)
     unlike = (expected < needed) & (p <= rate)
@@ -161,15 +171,24 @@ def _weigh(words: Words, origins: sparse.csr_array, proxy: Table | None, rate: f
         many = betabinom.cdf(calm, count, (1 - rate) * bags, rate * bags)
         p[-1] = min(1, 3 * min(p[-1], count * p[:-1].min(), many))
     false_rates = np.minimum(least + _IN_PART * rate, rate) * (least <= rate)
-    return _Evidence(rows, found, ordinary, p, unlike, false_rates)
+    unused = ordinary > np.where(telling, 2 * rate, _IN_PART * rate)
+    return _Evidence(rows, found, unused, p, unlike, false_rates)
+
+
+def _are_fewer(ours: Array, theirs: Array) -> bool:
+    if not (len(ours) and len(theirs)):
+        return False
+    return bool(mannwhitneyu(ours, theirs, alternative="less").pvalue < _PLAINLY)
 
 
 def _verdicts(found: _Evidence, config: AuditConfig) -> Array:
     rate, p = config.rate, found.p_values
     called = np.r_[called_members(p[:-1], rate, config.false_discoveries), p[-1] <= rate]
-    cleared = (found.possible < found.rows) & (found.as_if_unused > _IN_PART * rate)
+    cleared = (found.possible < found.rows) & found.as_if_unused
     if len(p) > 2:
-        cleared[-1] &= found.as_if_unused[-1] > rate and called[:-1].mean() <= rate
+        # Without proxies nobody is called, so most origins must have been cleared.
+        compared = found.false_rates.any()
+        cleared[-1] &= called[:-1].mean() <= rate if compared else cleared[:-1].mean() > _MOST
     return np.select([called, cleared], ["member", "non-member"], "undecided")
 
 
@@ -183,11 +202,10 @@ def _expected(words: Words, groups: sparse.csr_array, asked: int) -> tuple[Array
     Rows of plain words are possible whether or not they were trained on, and so show nothing.
     """
     bins = np.ceil(_RARITY_BINS * words.rarity / words.rarity.max(initial=1)).astype(int)
-    times = words.has[asked:].sum(axis=0)
+    known = words.has[asked:] if words.has.shape[0] > asked else words.has
+    times = known.sum(axis=0)
     chances = (np.bincount(bins, times * words.unmoved) / (np.bincount(bins, times) + 1))[bins]
-    return (groups @ words.has[:asked]).sign() @ chances, times @ chances / (
-        words.has.shape[0] - asked
-    )
+    return (groups @ words.has[:asked]).sign() @ chances, times @ chances / known.shape[0]
 
 
 def _why_blind(target: Target, words: Words, origins: sparse.csr_array) -> list[str]:

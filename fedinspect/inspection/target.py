@@ -110,7 +110,13 @@ def open_target(audit: Audit) -> Target:
             f"max_tokens is {audit.max_tokens}, but {model.name} reads at most "
             f"{len(model.positions)} tokens."
         )
-    model = replace(model, notes=model.notes + base.notes)
+    notes = model.notes + base.notes
+    if base.is_fine_tuned and name != model.base:
+        notes += (
+            f"The base, {base.name}, is itself fine-tuned. Unless the model was trained on from "
+            "it, the base's own training rows look like the model's.",
+        )
+    model = replace(model, notes=notes)
     return Target(model, base, audit.max_tokens, not (audit.base or model.base))
 
 

@@ -14,6 +14,7 @@ from fedinspect.inspection.target import Target
 
 # Vocabularies begin with their commonest tokens, which hold every list of stop words.
 _COMMON = 0.1
+_REPEATS = 5
 _TOKENS_IF_UNKNOWN = 32
 _MOST_TOKENS_OF_WORD = 4096
 # Tags with the words beside them, entities, addresses and handles.
@@ -46,8 +47,10 @@ def find_words(texts: Sequence[str], target: Target) -> Words:
     by_row = [_OFTEN_REMOVED.sub(" ", head).split() for head in heads]
     codes, spelled = pd.factorize(np.array([word for row in by_row for word in row], object))
     starts = np.cumsum([0, *map(len, by_row)])
-    has = sparse.csr_array((np.ones(len(codes)), codes, starts), (len(texts), len(spelled)))
+    own = ~_in_boilerplate(codes, np.repeat(np.arange(len(texts)), np.diff(starts)))
+    has = sparse.csr_array((own * 1.0, codes, starts), (len(texts), len(spelled)))
     has.sum_duplicates()
+    has.eliminate_zeros()
     telling = _telling(target)
     unseen = telling * ~target.drift.touched
     rarity = _highest([f" {word}" for word in spelled], target, telling, unseen)
@@ -58,6 +61,16 @@ def find_words(texts: Sequence[str], target: Target) -> Words:
     owners = np.repeat(np.arange(len(forms)), list(map(len, forms)))
     unmoved[unmoved] = np.bincount(owners, each == 0, len(forms)) == 0
     return Words(has.sign(), spelled, unmoved, rarity[0])
+
+
+def _in_boilerplate(words: Array, rows: Array) -> Array:
+    """Which words stand in a run of three that several rows have, as in a header."""
+    found = np.zeros(len(words), bool)
+    runs = pd.DataFrame({0: words[:-2], 1: words[1:-1], 2: words[2:], "row": rows[:-2]})
+    runs = runs[rows[:-2] == rows[2:]]
+    starts = runs.index[runs.groupby([0, 1, 2]).row.transform("nunique") >= _REPEATS].to_numpy()
+    found[np.r_[starts, starts + 1, starts + 2]] = True
+    return found
 
 
 def _forms(word: str) -> list[str]:

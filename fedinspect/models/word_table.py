@@ -35,6 +35,8 @@ class WordTable:
     base_revision: str | None = None
     hashes: dict[str, str] = field(default_factory=dict)
     """SHA-256, by the name of each file of weights."""
+    is_fine_tuned: bool = False
+    """Whether it has a head for some task."""
     notes: tuple[str, ...] = ()
     as_bert: Callable[[], Bert] | None = field(default=None, repr=False)
     """Loads the whole model, or raises an InputError if it is not a BERT that we can run."""
@@ -55,6 +57,7 @@ class WordTable:
             revision=bert.revision,
             base_revision=bert.base_revision,
             hashes=hashes,
+            is_fine_tuned=bert.has_head,
             as_bert=lambda: bert,
         )
 

@@ -107,6 +107,9 @@ def _from_folder(folder: Path, name: str, stand_in: Callable[[], Tokenizer] | No
         types=_table(weights, r"token_type_embeddings\.weight$"),
         vectors={name: weights[key] for name, key in list(vectors.items())[:_VECTORS_COMPARED]},
         hashes=hashes_of(weights.files),
+        is_fine_tuned=bool(
+            re.search("Classification|Answering", str(settings.get("architectures")))
+        ),
         notes=notes,
         as_bert=cache(partial(load_folder, folder, name)),
     )

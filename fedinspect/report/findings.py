@@ -24,10 +24,12 @@ def warnings(result: RunRecord) -> list[str]:
         first, worst = result.rounds[0].loss, result.rounds[result.diverged].loss
         cure = "except that it is sound without any that is named below"
         blame = cure if clients.has_retraining(result) else "so none is blamed or given a share"
+        remedy = "Lower the learning rate, or scale the inputs."
+        if result.privacy:
+            remedy = "The privacy noise may be the cause: lower clipping_norm, or use more clients."
         found.append(
             f"Training diverged: the loss rose from {first:.3g} to {worst:,.1f} in round "
-            f"{result.diverged}. The scores then say nothing of the clients, {blame}. Lower the "
-            "learning rate, or scale the inputs."
+            f"{result.diverged}. The scores then say nothing of the clients, {blame}. {remedy}"
         )
     if result.inspection and (blind := result.inspection.membership.blind):
         found.append(f"The inspection is blind, so every origin is undecided. {' '.join(blind)}")

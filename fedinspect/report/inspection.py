@@ -29,9 +29,10 @@ def _collection(inspection: Inspection) -> Iterator[str]:
         return
     verdict = {
         "member": f"some or all of it was trained on (p = {whole.p_value:.2g})",
-        "non-member": "not all of it was trained on, and nothing shows that any was",
+        "non-member": "it looks like unused text, though a part may have been trained on",
         "undecided": "it is undecided",
     }[whole.verdict]
+    verdict = "none of it was trained on as it is" if whole.rows_cleared == whole.rows else verdict
     yield (
         f"Taking the collection as a whole, {verdict}. {whole.rows_cleared:,} of its "
         f"{whole.rows:,} rows have a word in their first {whole.tokens_read} tokens whose "
@@ -61,10 +62,10 @@ def _verdicts(inspection: Inspection) -> Iterator[str]:
         if found.false_discoveries:
             said += f"On average at most {rate} of these calls are false. "
         else:
-            said += f"A non-member like the proxies gets that verdict up to {rate} of the time. "
+            said += f"A non-member like the proxies gets that verdict at most {rate} of the time. "
         if found.any_false_accusation is not None and count > 1:
             chance = found.any_false_accusation
-            shown = "over 99%" if chance > 0.99 else f"up to {chance:.0%}"
+            shown = "over 99%" if chance > 0.99 else f"up to {max(chance, 0.01):.0%}"
             said += f"If none was used, the chance of at least one false accusation is {shown}. "
     cleared, open_ = found.counts["non-member"], found.counts["undecided"]
     said += f"{cleared:,} {_look(cleared, 'non-')}, and "

@@ -48,6 +48,10 @@ def sweep_page(sweep: SweepRecord) -> str:
     }
     rows = summary.head(_MOST_TABLE_ROWS).to_dict("records")
     warnings = dict.fromkeys(text for run in sweep.runs for text in findings.warnings(run.result))
+    if private := [run.result.privacy for run in sweep.runs if run.result.privacy]:
+        limits = dict.fromkeys(text for one in private for text in one.not_covered)
+        said = "An epsilon is for one run alone, not for these together, and doesn't cover"
+        warnings[f"{said}: {'; '.join(limits)}."] = None
     template = _environment().get_template("sweep.html")
     return template.render(sweep=sweep, charts=charts, rows=rows, warnings=warnings)
 

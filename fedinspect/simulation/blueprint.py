@@ -10,8 +10,10 @@ from flwr.serverapp.strategy import Strategy
 
 from fedinspect.arrays import Array
 from fedinspect.messages.flower_internals import FIRST_NODE
+from fedinspect.messages.names import EXAMPLES
 from fedinspect.simulation.nodes import NodeSetup
 from fedinspect.simulation.steering import Steered
+from fedinspect.strategies.sum_only import averages, weighted_by
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,13 @@ class Blueprint:
     """From another seed to the weights that it would start from, where the seed decides them."""
     evens_out: bool = False
     """Whether clients are to undo their weight in the mean of some arrays."""
+
+    @property
+    def only_averages(self) -> bool:
+        """Whether a round is just the built-in client's training and the mean by rows."""
+        built_in = self.nodes.data is not None and self.nodes.app is None
+        plain = averages(self.strategy) and weighted_by(self.strategy) == EXAMPLES
+        return built_in and plain and self.nodes.privacy is None
 
     def steered(self, strategy: Strategy, members: Sequence[int], seed: int) -> Steered:
         absent = {FIRST_NODE + client for client in set(range(len(self.names))) - set(members)}

@@ -25,7 +25,8 @@ from fedinspect.report.result import Result
 from fedinspect.report.wording import listed
 from fedinspect.results.rounds import RoundRecord
 from fedinspect.simulation import behaviour
-from fedinspect.simulation.blueprint import Blueprint, evaluate_round, train_round
+from fedinspect.simulation.blueprint import Blueprint, evaluate_round
+from fedinspect.simulation.direct import can_skip_messages, train_directly
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes
 from fedinspect.simulation.privacy import add_what_is_not_covered
@@ -113,7 +114,7 @@ class Federation:
         """The next round. The first call only evaluates the untrained model."""
         scored = self.scored
         if number := len(scored.history):
-            train_round(scored, self.grid, number, scored.arrays, self.train_config)
+            self._train(number)
             self.check_round()
         else:
             scored.begin(scored.arrays)
@@ -122,6 +123,17 @@ class Federation:
         if number:
             evaluate_round(scored, self.grid, number, scored.arrays, self.evaluate_config)
         self.grid.end_round()
+
+    def _train(self, number: int) -> None:
+        scored, grid = self.scored, self.grid
+        asked = list(scored.configure_train(number, scored.arrays.copy(), self.train_config, grid))
+        unread = all(isinstance(score, Retrained) for score in self.plan.scores.values())
+        skips = asked and unread and can_skip_messages(self.blueprint)
+        if skips and (found := train_directly(self.blueprint, grid, asked, scored.arrays)):
+            arrays, rows, loss = found
+            scored.take_mean(number, arrays, rows, {"train_loss": loss})
+        else:
+            scored.aggregate_train(number, grid.send_and_receive(asked))
 
     def check_round(self) -> None:
         """Stop a run in which every client failed, which is a fault of its code or its settings."""
@@ -166,7 +178,7 @@ class Federation:
             retraining.add_to(result, score, self._config.contribution, self.weights)
             if score.name in result.contribution:
                 result.seconds[score.name] = time.perf_counter() - began
-        add_what_is_not_covered(result)
+        add_what_is_not_covered(result, self._config.federation.baselines)
         return result
 
     def _note_numbers(self, record: RoundRecord) -> None:

@@ -3,9 +3,9 @@
 import copy
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, MetricRecord, RecordDict
 
@@ -15,6 +15,7 @@ from fedinspect.messages.names import TRANSIENT
 from fedinspect.strategies.replies import SimulatedGrid
 from fedinspect.workers import Pool
 
+T = TypeVar("T")
 Delivery = tuple[Metadata, dict[str, Any], RecordDict]
 
 
@@ -45,8 +46,14 @@ class SimulationGrid(SimulatedGrid):
 
     def attach(self, host: Host) -> None:
         """Let that host answer from now on."""
-        self._host = host
+        self.host = host
         self._shared_host = cache(partial(self._pool.share, host))
+
+    def on_hosts(
+        self, function: Callable[..., T], items: Sequence[Any], shared: Any
+    ) -> Iterator[T]:
+        """`function(host, shared, item)` for each item, on the workers."""
+        return self._pool.map(function, items, self._shared_host(), self._pool.share(shared))
 
     def set_run(self, run: Run) -> None:
         self._run = run
@@ -128,7 +135,7 @@ class SimulationGrid(SimulatedGrid):
             state = self.states.pop(message.metadata.dst_node_id, None) or RecordDict()
             return message.metadata, content, state
 
-        size = self._host.cohort
+        size = self.host.cohort
         cohorts = [
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
         ]
@@ -136,7 +143,7 @@ class SimulationGrid(SimulatedGrid):
             self._shared_host(),
             self._pool.share((common, len(self._nodes), self._run_config)),
         )
-        answered = self._pool.map(_deliver, cohorts, *shared, threads=self._host.threads)
+        answered = self._pool.map(_deliver, cohorts, *shared, threads=self.host.threads)
         for cohort, answers in zip(cohorts, answered, strict=True):
             cohort.clear()  # under Ray the states come back as copies
             for reply, state in answers:

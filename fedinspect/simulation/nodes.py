@@ -88,7 +88,7 @@ class Nodes:
     """The host that answers for every node of a `SimulationGrid`."""
 
     def __init__(self, setup: NodeSetup) -> None:
-        self._setup, data = setup, setup.data
+        self.setup, data = setup, setup.data
         self._trainer = data and Trainer(
             data.model, data.recipe, data.training, data.held_out, setup.seed
         )
@@ -106,12 +106,12 @@ class Nodes:
         self.threads = not (self._together or self._uses_globals)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self._setup,)
+        return type(self), (self.setup,)
 
     def answer(self, calls: Sequence[tuple[Message, Context]]) -> list[Message]:
         with ExitStack() as undo:
-            if self._setup.data is not None:
-                undo.callback(partitions.reset, partitions.set(self._setup.data.training))
+            if self.setup.data is not None:
+                undo.callback(partitions.reset, partitions.set(self.setup.data.training))
             if self._trainer and self._together:
                 self._trainer.train_ahead(calls)
             return [self._answer(message, context) for message, context in calls]
@@ -125,7 +125,7 @@ class Nodes:
 
     def _mods(self) -> list[Mod]:
         """From the outside in."""
-        setup, plans = self._setup, self._setup.misbehaviour
+        setup, plans = self.setup, self.setup.misbehaviour
         mods: list[Mod] = []
         mods += [DropoutMod(setup.dropout, setup.seed, setup.as_if_secure)] if setup.dropout else []
         mods += [LyingMod(plans)] if plans else []
@@ -142,7 +142,7 @@ class Nodes:
         if not self._uses_globals:
             return call_next(message, context)
         about = message.metadata
-        keys = (self._setup.seed, about.message_type, about.group_id, client_of(context))
+        keys = (self.setup.seed, about.message_type, about.group_id, client_of(context))
         with seeded_globals(*keys, frameworks=True):
             return call_next(message, context)
 

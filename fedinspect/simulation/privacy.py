@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from flwr.app import Context, Message, MessageType
+from flwr.client.mod import LocalDpMod as LegacyDpMod
 from flwr.clientapp.mod import LocalDpMod
 from flwr.clientapp.typing import ClientAppCallable
 from flwr.serverapp.strategy import Strategy
@@ -31,14 +32,14 @@ class SeededPrivacyMod(PrivacyMod):
 
     seed = 0
 
-    def _generator(self, message: Message, context: Context) -> np.random.Generator:
-        return generator(self.seed, "noise", message.metadata.group_id, client_of(context))
+    def _generator(self, message: Message, context: Context, scale: str) -> np.random.Generator:
+        return generator(self.seed, "noise", message.metadata.group_id, client_of(context), scale)
 
 
 class _AppsOwnNoise(SeededPrivacyMod):
     """The account of an app's own `LocalDpMod`, for the noise that this really adds."""
 
-    def __init__(self, mod: LocalDpMod) -> None:
+    def __init__(self, mod: LocalDpMod | LegacyDpMod) -> None:
         super().__init__(mod.clipping_norm, epsilon=1.0, delta=mod.delta)
         deviation = mod.sensitivity * math.sqrt(2 * math.log(1.25 / mod.delta)) / mod.epsilon
         self._cost = (2 * mod.clipping_norm / deviation) ** 2
@@ -47,7 +48,7 @@ class _AppsOwnNoise(SeededPrivacyMod):
         self, message: Message, context: Context, call_next: ClientAppCallable, cost: float
     ) -> Message:
         if message.metadata.message_type != MessageType.TRAIN:
-            return refusal(message, "its LocalDpMod adds no noise to a train.<action> message")
+            return refusal(message, "its LocalDpMod is not known to cover train.<action>")
         return call_next(message, context)
 
 
@@ -97,7 +98,7 @@ def local_noise(
 ) -> SeededPrivacyMod | None:
     """The mod that adds each node's noise, or accounts for what its app adds."""
     if (privacy := config.privacy) is None or privacy.is_central:
-        own = next((mod for mod in mods_of(app) if type(mod) is LocalDpMod), None)
+        own = next((mod for mod in mods_of(app) if type(mod) in (LocalDpMod, LegacyDpMod)), None)
         return _AppsOwnNoise(own) if own and own.sensitivity and not privacy else None
     return SeededPrivacyMod(
         privacy.clipping_norm,
@@ -111,12 +112,13 @@ def local_noise(
     )
 
 
-def add_what_is_not_covered(result: RunRecord) -> None:
+def add_what_is_not_covered(result: RunRecord, baselines: Sequence[str]) -> None:
     """What a simulation shows beside the private model."""
     if result.privacy is None:
         return
     only_here = [name for name, score in result.contribution.items() if not score.real]
+    only_here += [f"the {name} baseline" for name in baselines]
     result.privacy.not_covered += [
         *[f"what only the simulator computes ({', '.join(only_here)})"] * bool(only_here),
-        "anyone who knows the seed, which decides a simulation's noise",
+        "anyone who knows the seed, which decides a simulation's noise, or has another run with it",
     ]

@@ -7,21 +7,16 @@ from fedinspect.arrays import Array
 from fedinspect.clients.misbehaving import DropoutMod, tampered
 from fedinspect.clients.trainer import configured, training_seed
 from fedinspect.messages.flower_internals import FIRST_NODE
-from fedinspect.messages.names import EXAMPLES
 from fedinspect.simulation.blueprint import Blueprint
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes
 from fedinspect.strategies.copies import copied
-from fedinspect.strategies.sum_only import averages, weighted_by
 from fedinspect.workers import LocalPool
 
 
 def can_stack(blueprint: Blueprint) -> bool:
-    """Whether a round is just the built-in client's training and the mean by rows."""
-    setup = blueprint.nodes
-    built_in = setup.data is not None and setup.data.model.stackable and setup.app is None
-    plain = averages(blueprint.strategy) and weighted_by(blueprint.strategy) == EXAMPLES
-    return built_in and plain and setup.privacy is None
+    data = blueprint.nodes.data
+    return data is not None and data.model.stackable and blueprint.only_averages
 
 
 def train_stack(blueprint: Blueprint, coalitions: Array, seed: int, start: Array) -> Array:

@@ -78,6 +78,12 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
         )
     strategy = build_strategy(federation, count, model, learner.recipe.learning_rate)
     check_personal(strategy, model, config.contribution is not None)
+    noisy = federation.privacy or any(getattr(s, "noise_multiplier", 0) for s in layers(strategy))
+    if noisy and config.training.class_weights == "balanced":
+        raise InputError(
+            'training.class_weights = "balanced" counts all clients\' labels, which would bypass '
+            "the privacy noise. Give the weights yourself."
+        )
     app = federation.client_app and plugins.load("clients", federation.client_app)
     unnoised = frozen_arrays(strategy, federation, model.layout.names, model.frozen)
     drawn = clients_a_round(strategy, count) / count

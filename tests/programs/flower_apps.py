@@ -12,13 +12,15 @@ from unittest.mock import patch
 from flower_simulation import BACKEND  # it makes Ray keep to itself
 
 
-def main(out, apps):
+def main(out, nodes, apps):
     from flwr.clientapp import ClientApp
     from flwr.serverapp import ServerApp
     from flwr.simulation import run_simulation
 
     os.environ["PYTHONPATH"] = os.pathsep.join(map(str, apps))
     sys.path += map(str, apps)
+    cores = min(nodes // 3, os.cpu_count())
+    backend = BACKEND | {"init_args": BACKEND["init_args"] | {"num_cpus": cores}}
     call = ServerApp.__call__
     for app in apps:
         config = tomllib.loads((app / "pyproject.toml").read_text())["tool"]["flwr"]["app"][
@@ -37,15 +39,15 @@ def main(out, apps):
 
         def with_config(_, grid, context, config=config, server=module.server):
             context.run_config = config
-            while len(list(grid.get_node_ids())) < 3:
+            while len(list(grid.get_node_ids())) < nodes:
                 time.sleep(0.1)
             call(server, grid, context)
 
         (out / app.name).mkdir()
         os.chdir(out / app.name)
         with patch.object(ServerApp, "__call__", with_config):
-            run_simulation(module.server, client, 3, backend_config=BACKEND)
+            run_simulation(module.server, client, nodes, backend_config=backend)
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), list(map(Path, sys.argv[2:])))
+    main(Path(sys.argv[1]).resolve(), int(sys.argv[2]), list(map(Path, sys.argv[3:])))

@@ -27,7 +27,7 @@ def network(arrays: ArrayRecord | None = None) -> nn.Module:
 @client.train()
 def train(message: Message, context: Context) -> Message:
     site, sites = context.node_config["partition-id"], context.node_config["num-partitions"]
-    rows = torch.arange(300 + site, 1200 + 100 * site, sites)
+    rows = torch.arange(300 + site, min(1200 + 100 * site, len(LABELS)), sites)
     model = network(message.content["arrays"])
     optimizer = torch.optim.SGD(model.parameters(), message.content["config"]["lr"])
     for batch in rows.split(32):

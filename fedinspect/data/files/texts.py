@@ -16,6 +16,7 @@ def read_text_folder(folder: Path, config: DataConfig) -> Sheet:
     """A row for each file. Its origin is its top folder's name or, if it has none, its own."""
     names = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
     names = [name for name in names if not any(part[:1] in ".~" for part in name.parts)]
+    names = [name for name in names if name.name.lower() not in ("thumbs.db", "desktop.ini")]
     if len(names) > MOST_ROWS:
         raise InputError(f"{folder} has more than the limit of {MOST_ROWS:,} files.")
     for name in (name for name in names if name.suffix.lower() not in _KINDS):

@@ -130,7 +130,9 @@ def _usable(evidence: dict[str, Any], case: Case) -> dict[str, Any]:
     if case.berts is not None:
         return evidence
     needy = [
-        n for n, one in evidence.items() if hasattr(one, "fit") or getattr(one, "needs_shadows", 0)
+        n
+        for n, one in evidence.items()
+        if hasattr(one, "fit") or getattr(one, "needs_shadows", False)
     ]
     if needy and has_own_evidence(case.config):
         raise InputError(

@@ -2,18 +2,16 @@
 
 from dataclasses import dataclass, field
 
-from scipy.stats import betabinom
-
 from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.membership.likeness import Likeness, compare
+from fedinspect.inspection.membership.verdicts import beyond_chance
 from fedinspect.inspection.plan import calibration_needed
 
 _UNLIKE, _SOMEWHAT_UNLIKE = 0.85, 0.65
 _WEAK_AUC, _STRONG_AUC = 0.62, 0.75
 _MOST_CROWDING = 3
 _LEAST_DRIFT_OVER_NOISE = 3
-_BEYOND_CHANCE = 0.001
 
 
 @dataclass
@@ -92,13 +90,3 @@ def check_control(case: Case, p: Array, found: Reliability) -> None:
             f"The proxies are unlike the candidates: {(p <= rate).mean():.0%} of the candidates "
             "look like members even of a model that saw none of them."
         )
-
-
-def beyond_chance(p: Array, calibration: int, level: float) -> bool:
-    """Whether more p-values are at or below `level` than non-members would give."""
-    rank = int(level * (calibration + 1) + 1e-9)
-    if rank < 1:
-        return False
-    return bool(
-        betabinom.sf((p <= level).sum() - 1, len(p), rank, calibration + 1 - rank) < _BEYOND_CHANCE
-    )

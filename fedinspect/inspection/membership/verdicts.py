@@ -13,6 +13,7 @@ _FEWEST_NON_MEMBERS_CLEARED = 0.3
 _CLEARING_BINS = np.array([0, 0.002, 0.02, 0.06, 0.15, 0.3, 0.6, 1])
 _MEMBERS_SPREAD, _STRONGEST_SHIFT = 1.3, 4.0  # as on IMDb, in deviations of a non-member's score
 _AS_GOOD_A_FIT, _SHOWN_BEYOND_CHANCE = 1.35, 10  # log likelihoods; the first is one-sided 95%
+_BEYOND_CHANCE = 0.001
 _DRAWS = 2000
 _SHARE_BINS = np.array([0, 0.05, 0.15, 0.3, 1])
 
@@ -58,6 +59,16 @@ def any_false_accusation(candidates: int, calibration: int, rate: float) -> floa
     """The chance that some of so many non-members are called members."""
     rank = int(rate * (calibration + 1) + 1e-9)
     return float(betabinom.sf(0, candidates, rank, calibration + 1 - rank)) if rank else 0.0
+
+
+def beyond_chance(p: Array, calibration: int, level: float) -> bool:
+    """Whether more p-values are at or below `level` than non-members would give."""
+    rank = int(level * (calibration + 1) + 1e-9)
+    if rank < 1:
+        return False
+    return bool(
+        betabinom.sf((p <= level).sum() - 1, len(p), rank, calibration + 1 - rank) < _BEYOND_CHANCE
+    )
 
 
 def clearing_level(p: Array, calibration: int, rate: float) -> float:

@@ -74,7 +74,7 @@ class DiversityInspector:
             "reference_similarity": reference.estimate(bounds=(0, 1)),
             "vocabulary_overlap": overlap.estimate(truth["overlap"], (0, 1)),
             "reference_overlap": usual_overlap.estimate(bounds=(0, 1)),
-            "finding": _FINDINGS[side],
+            "finding": _FINDINGS[side if case.has_members else None],
             "by_origin": distribution(
                 lambda chosen: shown.by_origin(chosen & full),
                 found,

@@ -109,7 +109,7 @@ class FairnessInspector:
             "gap": found.estimate(true_gap),
             "parity_ratio": draws(parity_ratio).estimate(true_ratio, (0, 1)),
             "reference_gap": reference.estimate(),
-            "finding": _FINDINGS[found.side_of(reference)],
+            "finding": _FINDINGS[found.side_of(reference) if case.has_members else None],
             "by_origin": distribution(
                 lambda chosen: gap(equal[chosen & full]),
                 case.found,

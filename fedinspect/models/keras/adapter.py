@@ -79,6 +79,7 @@ class KerasNetwork(Network):
         self.trainable = None if moves.all() else moves
         self.supports_xla = all(one.supports_jit for one in copies.layers(model))
         self.supports_xla &= all(dtype != "string" for _, dtype in self.inputs)
+        self.is_recurrent = not runtime.HAS_GPU and _is_recurrent(model, self.inputs)
         if any(layer.compute_dtype == "float16" for layer in copies.layers(model)):
             self.loss_scale = _FLOAT16_LOSS_SCALE
         self.probabilities = not key and gives_probabilities(
@@ -322,6 +323,21 @@ def _dtype(array: Array) -> str:
     if array.dtype == object:
         return "string"
     return "int64" if array.dtype.kind in "iu" and int(array.max()) > 2**24 else "float32"
+
+
+def _is_recurrent(model: keras.Model, inputs: runtime.Signature) -> bool:
+    """And made only of layers that XLA does well. LSTM and GRU decline it for cuDNN's sake."""
+    layers = copies.layers(model)[1:]
+    suitable = (
+        type(one).__module__.startswith("keras.")
+        and (one.supports_jit or isinstance(one, _layers.RNN))
+        and not isinstance(one, _layers.Lambda)
+        and not hasattr(one, "kernel_size")
+        for one in layers
+    )
+    plain = isinstance(model, keras.Sequential | keras.Function) and all(suitable)
+    numeric = all(dtype != "string" for _, dtype in inputs)
+    return plain and numeric and any(isinstance(one, _layers.RNN) for one in layers)
 
 
 def _units(outputs: Tensor) -> int:

@@ -30,6 +30,8 @@ class Network(ABC):
     trainable: Array | None = None
     """Which weights the optimiser may move; None for all."""
     supports_xla: bool = True
+    is_recurrent: bool = False
+    """Whether it is mostly a loop of small operations, which XLA trains faster even on a CPU."""
     needs_exact_batches: bool = False
     """Whether filling up a short batch would change the result, as it does with BatchNorm."""
     optimizer: keras.Optimizer | None = None

@@ -25,6 +25,8 @@ class Steps(NamedTuple):
     """Each row's weight in the loss, which is 0 in an empty slot."""
     labels: Array
     inputs: list[Array]
+    static: bool
+    """Whether it is filled up to a shape that is worth compiling for."""
 
 
 def runs_of_steps(
@@ -41,7 +43,8 @@ def runs_of_steps(
     row_weights = np.array(recipe.class_weights)[y] if recipe.class_weights else np.ones(len(y))
     for steps, size, width in _calls(network, plan, lengths, x):
         slots = plan[steps, :, :size]
-        if network.static_shapes:
+        static = network.static_shapes or (network.is_recurrent and size == recipe.batch_size)
+        if static:
             slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
@@ -51,6 +54,7 @@ def runs_of_steps(
             present=np.where(slots >= 0, row_weights[index], 0).astype(np.float32),
             labels=y[index],
             inputs=each_input(x if lengths is None else x[:, :width], index),
+            static=bool(static),
         )
 
 
@@ -84,6 +88,7 @@ def _calls(
     if not network.static_shapes:
         values = sum(math.prod(one.shape) for one in each_input(x[:1]))
         most = max(1, _VALUES_PER_CALL // (plan[0].size * values))
+        most = min(most, _STATIC_STEPS_PER_CALL) if network.is_recurrent else most
         if lengths is not None:
             shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
     changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1

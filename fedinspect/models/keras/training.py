@@ -55,14 +55,15 @@ def train_together(
     terms = _Terms(
         bool(settings[:2].any()) or corrected, bool(recipe.momentum), bool(recipe.clip_norm)
     )
-    run = _compiled_steps(network, recipe.optimizer, terms, len(starts) > 1)
     word_rate = recipe.embedding_learning_rate or recipe.learning_rate or 0.0
-    rates = np.full(start.shape[1], recipe.learning_rate or 0.0, np.float32)
+    count_of_rates = start.shape[1] if recipe.embedding_learning_rate else 1
+    rates = np.full(count_of_rates, recipe.learning_rate or 0.0, np.float32)
     rates[network.words_start :] = word_rate
     correction = np.zeros(1) if recipe.correction is None else recipe.correction
     constants = (start, ops.convert_to_tensor(rates), ops.convert_to_tensor(correction, "float32"))
     for steps in runs_of_steps(network, plan, lengths, part.x, y, recipe, seeds):
         batches = steps.seeds, steps.present, steps.labels, *steps.inputs
+        run = _compiled_steps(network, recipe.optimizer, terms, len(starts) > 1, steps.static)
         state = run(*state, *constants, steps.bounds, settings, *batches)
 
     trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
@@ -76,7 +77,7 @@ def train_together(
 
 @lru_cache(maxsize=16)
 def _compiled_steps(
-    network: Network, optimizer: str, terms: _Terms, shared_rows: bool
+    network: Network, optimizer: str, terms: _Terms, shared_rows: bool, static: bool
 ) -> Callable[..., Any]:
     def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
         *first_state, start, rates, correction, bounds, settings, seeds, present = arguments[:11]
@@ -123,15 +124,14 @@ def _compiled_steps(
         *[(stack, "float32")] * 3,
         (stack[:1], "float32"),
         (stack, "float32"),
-        (stack[1:], "float32"),
-        ((None,), "float32"),
+        *[((None,), "float32")] * 2,
         ((2,), "int32"),
         ((4,), "float32"),
         (slots[:2], "int32"),
         (slots, "float32"),
         *network.signature(*slots),
     ]
-    return runtime.compiled(steps, signature, network.static_shapes)
+    return runtime.compiled(steps, signature, static)
 
 
 def _losses(

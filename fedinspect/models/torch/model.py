@@ -13,6 +13,7 @@ from fedinspect.models.batches import batches
 from fedinspect.models.model import Evaluator, Exported, Model, Recipe, Trained
 from fedinspect.models.torch.evaluation import TorchEvaluator
 from fedinspect.models.torch.network import TorchNetwork
+from fedinspect.models.torch.tuning import seed_dropout, with_channels_last
 from fedinspect.seeds import seeded_globals
 
 
@@ -29,6 +30,8 @@ class TorchModel(Model):
         moving = {name for name, parameter in parameters.items() if parameter.requires_grad}
         if not moving:
             raise InputError("The module has no parameters that require a gradient.")
+        self._on_cpu = network.device.type == "cpu"
+        self._channels_last = self._on_cpu and self._bears_channels_last()
         changed, self._is_random = self._what_training_does()
         self.statistics = {name: "var" in name for name in changed - parameters.keys()}
         self.frozen = [n for n in self.layout.names if n not in moving and n not in self.statistics]
@@ -41,7 +44,7 @@ class TorchModel(Model):
         found = []
         for start in starts:
             for rows, seed in zip(clients, seeds, strict=True):
-                # Dropout draws from PyTorch's one generator, so such clients take turns.
+                # Other random layers draw from PyTorch's one generator, so such clients take turns.
                 with seeded_globals(seed, frameworks=True) if self._is_random else nullcontext():
                     found.append(self._train(start, rows, recipe, seed))
         return found
@@ -57,6 +60,10 @@ class TorchModel(Model):
     @torch.enable_grad()
     def _train(self, start: Array, rows: Rows, recipe: Recipe, seed: int) -> Trained:
         network, module = self.network, self.network.module.train()
+        if self._channels_last:
+            with_channels_last(module)
+        if self._on_cpu:
+            seed_dropout(module, seed)
         anchors = network.state(network.tensor(start))
         module.load_state_dict(anchors)
         parameters = {name: one for name, one in module.named_parameters() if one.requires_grad}
@@ -102,11 +109,22 @@ class TorchModel(Model):
             losses = losses * network.tensor(np.array(recipe.class_weights, np.float32)[y])
         return losses.mean()
 
+    def _bears_channels_last(self) -> bool:
+        with_channels_last(module := copy.deepcopy(self.network.template).train())
+        try:
+            with seeded_globals("probe", frameworks=True), torch.enable_grad():
+                self.network.call(module, self.network.sample).sum().backward()
+        except RuntimeError:
+            return False
+        return True
+
     def _what_training_does(self) -> tuple[set[str], bool]:
         """The arrays that a training pass changes, and whether it draws random numbers."""
         before, module = self.network.template.state_dict(), copy.deepcopy(self.network.template)
         with seeded_globals("probe", frameworks=True), torch.no_grad():
             state = torch.get_rng_state()
+            if self._on_cpu:
+                seed_dropout(module, 0)
             self.network.call(module.train(), self.network.sample)
             is_random = not torch.equal(state, torch.get_rng_state())
         after = module.state_dict()
@@ -120,7 +138,7 @@ def _optimizer(parameters: list[torch.nn.Parameter], recipe: Recipe) -> torch.op
             group["lr"] *= recipe.learning_rate / optimizer.defaults["lr"]
         return optimizer
     if recipe.optimizer == "adam":
-        return torch.optim.Adam(parameters, recipe.learning_rate or 0.0)
+        return torch.optim.Adam(parameters, recipe.learning_rate or 0.0, fused=True)
     return torch.optim.SGD(parameters, recipe.learning_rate or 0.0, recipe.momentum)
 
 

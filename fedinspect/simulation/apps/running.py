@@ -106,6 +106,7 @@ class AppRun:
             list(rounds)
             self._grid.end_round()
             self._grid.attach(Nodes(self._plain))
+            self._grid.is_private = scored.history[-1].privacy is not None
 
     def _federate(self, call: Start) -> Federation:
         config, given, strategy = self._project.config, call.arguments, call.strategy
@@ -201,12 +202,17 @@ class AppRun:
 class _AppGrid(SimulationGrid):
     """A Grid that stops at once an app whose training we wouldn't see."""
 
-    expects_training = False
+    expects_training = is_private = False
 
     def stream(
         self, messages: Iterable[Message], *, timeout: float | None = None
     ) -> Iterator[Message]:
         messages = list(messages)
+        if self.is_private and messages:
+            raise InputError(
+                "The app calls on its clients again after its private strategy has ended, which "
+                "would bypass the noise."
+            )
         if not self.expects_training and any(map(trains, messages)):
             raise InputError(_NO_STRATEGY)
         return super().stream(messages, timeout=timeout)
