@@ -64,7 +64,7 @@ class Movies:
 
 
 def rates(*results: fedinspect.Result) -> Measures:
-    frame = pd.concat([result.to_frame() for result in results])
+    frame = pd.concat([result.to_frame("origins") for result in results])
     members, others = frame.verdict[frame.member], frame.verdict[~frame.member]
     return {
         "auc": results[0].inspection.membership.auc if len(results) == 1 else None,

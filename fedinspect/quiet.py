@@ -25,6 +25,7 @@ def quiet_and_steady(one_thread: bool = True) -> Iterator[None]:
             # Otherwise each collection walks all of TensorFlow, and Flower asks for many.
             gc.freeze()
             undo.callback(gc.unfreeze)
+            undo.callback(gc.collect)  # or the next run would freeze this one's garbage
         if one_thread:  # our workers use the cores, and more threads round differently
             undo.enter_context(threadpool_limits(1, "blas"))
             if (torch := sys.modules.get("torch")) is not None:

@@ -97,8 +97,12 @@ class Case:
         return self._bags[2]
 
     @property
+    def practice_origins(self) -> Bags:
+        return self._bags[3]
+
+    @property
     def filler(self) -> Array:
-        return self._bags[3].all_rows
+        return self._bags[4].all_rows
 
     @cached_property
     def common_size(self) -> int:
@@ -158,7 +162,7 @@ class Case:
     @cached_property
     def _bags(self) -> list[Bags]:
         plan, tables = self.plan, self.tables
-        groups = [plan.calibration, plan.shadow, [plan.filler]]
+        groups = [plan.calibration, plan.shadow, plan.practice, [plan.filler]]
         used = pd.unique(np.concatenate([np.empty(0, int), *(r for g in groups for r in g)]))
         own, known = tables.candidates[np.concatenate(plan.candidates)], tables.proxies[used]
         corpus = Corpus(

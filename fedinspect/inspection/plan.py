@@ -36,6 +36,9 @@ class Plan:
     shadow: list[Array]
     shown: int
     """The first rows of a shadow origin make its bag, and the others can be trained on."""
+    practice: list[Array]
+    practice_shown: int
+    """The same for the origins, those of the calibration too, on whose texts `drift` learns."""
     filler: Array
     """Rows of the remaining proxies, to crowd the shadows as the target was crowded."""
 
@@ -88,7 +91,7 @@ def reach(tables: AuditTables, config: AuditConfig, exact: bool) -> str:
 
 
 def make_plan(tables: AuditTables, config: AuditConfig, seed: int, shadows: bool) -> Plan:
-    """Without `shadows`, proxies may serve both for calibration and for drift's practice."""
+    """Without `shadows`, all proxies that are large enough may calibrate."""
     candidates = rows_by_origin(tables.candidates, seed)
     proxies = rows_by_origin(tables.proxies, seed)
     names = generator(seed, "proxies").permutation(np.array(sorted(proxies), object))
@@ -112,21 +115,29 @@ def make_plan(tables: AuditTables, config: AuditConfig, seed: int, shadows: bool
         chosen = fitting[: min(count, max(enough, 2 * len(fitting) // 3))]
     else:
         chosen = fitting[: 2 * wanted]
-    rest = np.setdiff1d(np.arange(len(names)), chosen if shadows else [])
-    rest = rest[np.argsort(-counts[rest], kind="stable")]
-
-    # A shadow origin should keep about as many rows to train on as it shows.
-    typical = counts[rest[: _MOST_SHADOW_ORIGINS // 2]]
-    shown = int(min(sizes.max(), max(1, np.median(typical) * 0.6))) if len(rest) else 1
-    usable = int((counts[rest] >= shown + max(1, shown // 3)).sum())
-    shadow, others = np.split(rest, [min(usable, _MOST_SHADOW_ORIGINS)])
-    filler = [proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in np.sort(others)]
+    rest = np.setdiff1d(np.arange(len(names)), chosen)
+    shadow, others, shown = _with_rows_to_spare(rest, counts, sizes.max())
+    practice, _, practice_shown = _with_rows_to_spare(np.arange(len(names)), counts, sizes.max())
+    others = np.setdiff1d(others if shadows else np.arange(len(names)), [] if shadows else practice)
+    filler = [proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in others.astype(int)]
     return Plan(
         names=list(candidates),
         candidates=[rows[:size] for rows, size in zip(candidates.values(), sizes, strict=True)],
         sizes=sizes,
         calibration=[proxies[names[at]][: sizes.max()] for at in chosen],
-        shadow=[proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in np.sort(shadow)],
+        shadow=[proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in shadow if shadows],
         shown=shown,
+        practice=[proxies[names[at]][:_MOST_ROWS_OF_ORIGIN] for at in practice],
+        practice_shown=practice_shown,
         filler=np.concatenate([np.empty(0, int), *filler])[:_MOST_FILLER_ROWS],
     )
+
+
+def _with_rows_to_spare(origins: Array, counts: Array, size: int) -> tuple[Array, Array, int]:
+    """Those that keep about as many rows as they show, the others, and how many they show."""
+    origins = origins[np.argsort(-counts[origins], kind="stable")]
+    typical = counts[origins[: _MOST_SHADOW_ORIGINS // 2]]
+    shown = int(min(size, max(1, np.median(typical) * 0.6))) if len(origins) else 1
+    usable = int((counts[origins] >= shown + max(1, shown // 3)).sum())
+    large, others = np.split(origins, [min(usable, _MOST_SHADOW_ORIGINS)])
+    return np.sort(large), others, shown

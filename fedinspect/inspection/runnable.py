@@ -23,7 +23,7 @@ def runnable(target: Target, tables: AuditTables, config: AuditConfig) -> tuple[
     if config.evidence == ["drift"] or not (asked or _is_worthwhile(target, tables)):
         return None
     try:
-        if not tables.labelled or len(tables.proxies.classes) < 2:
+        if not tables.labelled or not np.ptp(tables.proxies.labels):
             raise InputError(
                 "Shadow models need both tables to have labels of two or more classes."
             )

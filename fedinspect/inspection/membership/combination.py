@@ -50,6 +50,11 @@ class Combination:
         self.weights = _weights(
             pooled, np.concatenate([members for *_, members in cases]), len(self._sizes)
         )
+        for name, kind in self._evidence.items():
+            # Shadows are trained otherwise than the target, so they weigh only whole kinds.
+            usual = {f"{name}.{k}": v for k, v in getattr(kind, "usual_weights", {}).items()}
+            whole = sum(self.weights[key] for key in usual)
+            self.weights |= {key: whole * part for key, part in usual.items()}
         self._members_p: dict[int, list[Array]] = {}
         for (size, _, members), columns in zip(cases, standard, strict=True):
             total = self._total(columns)

@@ -8,7 +8,7 @@ The count's likelihood ratio is learned on the target itself. Proxy origins are 
 they are, and become its members when the rows that they would have given are added to the counts.
 """
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from fedinspect.arrays import Array
 from fedinspect.inspection.case import Case
 from fedinspect.inspection.corpus import Bags
+from fedinspect.inspection.membership.verdicts import p_values
 from fedinspect.inspection.subject import Subject
 from fedinspect.inspection.usage import Usage
 from fedinspect.seeds import generator
@@ -135,7 +136,7 @@ class _Clues:
 
 class Drift:
     runs_aside = True
-    usual_weights = {"count": 0.6, "sign": 0.1, "coherence": 0.3}  # as shadows on IMDb give them
+    usual_weights = {"count": 0.6, "sign": 0.1, "coherence": 0.3}  # tuned on IMDb federations
 
     def prepare(self, case: Case) -> None:
         self._blind: str | None = None
@@ -166,6 +167,19 @@ class Drift:
         )
         claims = self._claims(suspects, _log_ratios(self._alone, suspects, None))
         self._beside = _ratio_model(practice, claims.sum(axis=0)[practice.mentions.token], given)
+
+    def members_p(self, case: Case) -> Array:
+        """The p-values, by counts alone, of proxies that give the target a bag's worth of rows."""
+        if self._blind:
+            return np.ones(1)
+        shown, hidden = _practice(case, generator(case.seed, "rehearsal"))
+        enough = hidden.sizes >= min(case.plan.sizes.mean(), np.quantile(hidden.sizes, 0.75))
+        shown, hidden = shown[enough], hidden[enough].cut(round(self._rows_given))
+        clues = self._clues(find_mentions(case.target, shown), case.target.usage)
+        given = clues.mentions.of(hidden.matrix @ shown.corpus.has_early)
+        states = clues, replace(clues, counts=clues.counts + given)
+        unused, used = (clues.mentions.total(_log_ratios(self._alone, one, None)) for one in states)
+        return p_values(used, unused)
 
     def blind(self, subject: Subject) -> str | None:
         return self._blind
@@ -231,11 +245,11 @@ class Drift:
 
 def _practice(case: Case, random: np.random.Generator) -> tuple[Bags, Bags]:
     """Proxy origins, each cut at random into a bag of a candidate's size and its other rows."""
-    origins = case.shadow_origins
+    origins = case.practice_origins
     repeats = min(_MOST_REPEATS, max(1, round(_PRACTICE_BAGS / len(origins))))
     shuffled = [random.permutation(rows) for rows in list(origins.rows) * repeats]
-    sizes = np.minimum(random.choice(case.plan.sizes, len(shuffled)), case.plan.shown)
-    hidden = [rows[case.plan.shown :] for rows in shuffled]
+    sizes = np.minimum(random.choice(case.plan.sizes, len(shuffled)), case.plan.practice_shown)
+    hidden = [rows[case.plan.practice_shown :] for rows in shuffled]
     return Bags(origins.corpus, shuffled).cut(sizes), Bags(origins.corpus, hidden)
 
 

@@ -16,6 +16,7 @@ class Evidence(Protocol):
         `prepare(case)`: look at the case, once, before anything is scored.
         `fit(shadows)`: learn from shadows and bags of known membership.
         `blind(subject)`: a sentence if this evidence can see nothing in the model, else None.
+        `members_p(case)`: the p-values that members would get, which limits who is cleared.
         `explain(subject, bags)`: a few words for each bag.
 
     Where there are no shadows, evidence with `fit` or `needs_shadows = True` is left out, and the

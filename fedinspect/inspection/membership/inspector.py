@@ -86,7 +86,8 @@ def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
     count, sizes = len(case.names), case.plan.sizes
     nobody = np.zeros(count, bool)
     seen = _Examination(Ranking(np.zeros(count), np.ones(count), {}), nobody, nobody.copy())
-    if len(case.plan.shadow) < _FEWEST_TO_LEARN_FROM or len(case.plan.calibration) < 2:
+    learners = case.plan.practice if case.berts is None else case.plan.shadow
+    if len(learners) < _FEWEST_TO_LEARN_FROM or len(case.plan.calibration) < 2:
         reliability.check_proxies(case, limits)
         limits.blind.append(
             f"The evidence is learned from {_FEWEST_TO_LEARN_FROM} or more further proxy origins "
@@ -115,10 +116,16 @@ def _examine(case: Case, limits: reliability.Reliability) -> _Examination:
     seen.details["estimated_training_rows"] = case.target.usage.rows or None
     if not limits.blind:
         seen.details |= _rates(case, p, members_p if limits.shadows_match else None)
+        # The members that stand out may be a strong few, so rehearsed ones must agree.
+        rehearsed = [kind.members_p(case) for kind in _having(evidence, "members_p")]
+        rehearsed = rehearsed or [np.zeros(1) if members_p is None else members_p]
+        least = float(np.quantile(rehearsed[0], 1 - case.config.rate))
         for size in np.unique(sizes):
             # Smaller bags show less, so they can vouch for larger ones but not the other way.
             shown = p[(sizes <= size) & ~seen.unlike]
-            level = verdicts.clearing_level(shown, len(case.plan.calibration), case.config.rate)
+            level = verdicts.clearing_level(
+                shown, len(case.plan.calibration), case.config.rate, least
+            )
             seen.cleared |= (sizes == size) & (ranking.p_values > level) & ~seen.unlike
     if case.config.show_tokens and (explaining := _having(evidence, "explain")):
         texts = (kind.explain(case.target, case.candidates) for kind in explaining)

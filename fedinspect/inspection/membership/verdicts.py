@@ -71,7 +71,7 @@ def beyond_chance(p: Array, calibration: int, level: float) -> bool:
     )
 
 
-def clearing_level(p: Array, calibration: int, rate: float) -> float:
+def clearing_level(p: Array, calibration: int, rate: float, least: float = 0) -> float:
     """The p-value that about `rate` of the members exceed, as far as the target itself shows.
 
     Members' scores are taken to be normal, and their mean as low as these p-values allow. If no
@@ -86,7 +86,7 @@ def clearing_level(p: Array, calibration: int, rate: float) -> float:
     if fits.max() - np.log(np.diff(edges)) @ counts < _SHOWN_BEYOND_CHANCE:
         return np.inf
     shift = shifts[fits >= fits.max() - _AS_GOOD_A_FIT][0]
-    level = float(ndtr(-shift - _MEMBERS_SPREAD * ndtri(rate)))
+    level = max(least, float(ndtr(-shift - _MEMBERS_SPREAD * ndtri(rate))))
     return max(level, rate) if level <= 1 - _FEWEST_NON_MEMBERS_CLEARED else np.inf
 
 
