@@ -1,5 +1,6 @@
 """Secure aggregation of 10 clients' SIZE parameters, with both protocols on one in-process Grid."""
 
+import math
 from argparse import Namespace
 
 import numpy as np
@@ -31,10 +32,12 @@ def models(given: Namespace) -> np.ndarray:
 def ours(given: Namespace) -> dict:
     from flwr.serverapp.strategy import FedAvg
 
-    from fedinspect.clients import secure_mod
+    from fedinspect.clients import SecureMod
     from fedinspect.strategies import SecureAggregation
 
-    app, laps, sent = ClientApp(mods=[secure_mod]), Laps(), models(given)
+    # Like SecAgg+'s and the simulator's, these nodes keep their update in memory.
+    mod = SecureMod(largest_in_state=math.inf)
+    app, laps, sent = ClientApp(mods=[mod]), Laps(), models(given)
 
     @app.train()
     def train(message: Message, context: Context) -> Message:

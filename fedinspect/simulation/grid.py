@@ -11,10 +11,11 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, Metr
 
 from fedinspect.errors import InputError
 from fedinspect.messages.flower_internals import FIRST_NODE, RUN_ID, Run, set_message_id
-from fedinspect.messages.names import TRANSIENT
+from fedinspect.messages.names import QUERY, SECURE, TRANSIENT, Stage
 from fedinspect.strategies.replies import SimulatedGrid
-from fedinspect.workers import Pool
+from fedinspect.workers import LocalPool, Pool
 
+_FEW = 40  # clients, whose masks cost less than their updates' trips to a worker and back
 T = TypeVar("T")
 Delivery = tuple[Metadata, dict[str, Any], RecordDict]
 
@@ -139,17 +140,27 @@ class SimulationGrid(SimulatedGrid):
         cohorts = [
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
         ]
-        shared = (
-            self._shared_host(),
-            self._pool.share((common, len(self._nodes), self._run_config)),
-        )
-        answered = self._pool.map(_deliver, cohorts, *shared, threads=self.host.threads)
+        context = common, len(self._nodes), self._run_config
+        pool, host = self._pool, self._shared_host()
+        if (
+            not isinstance(pool, LocalPool)
+            and len(messages) <= _FEW
+            and all(map(_is_quick, messages))
+        ):
+            pool, host = LocalPool(), self.host
+        answered = pool.map(_deliver, cohorts, host, pool.share(context), threads=self.host.threads)
         for cohort, answers in zip(cohorts, answered, strict=True):
             cohort.clear()  # under Ray the states come back as copies
             for reply, state in answers:
                 if state:
                     self.states[reply.metadata.src_node_id] = state
                 yield reply
+
+
+def _is_quick(message: Message) -> bool:
+    """Whether it is a step of a secure sum that runs no model."""
+    step: Any = message.content.get(SECURE, {})
+    return step.get("stage", Stage.KEYS) != Stage.KEYS and QUERY not in message.content
 
 
 def _deliver(
