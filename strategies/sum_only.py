@@ -33,11 +33,10 @@ _NEEDS_EACH = tuple(
     )
     if hasattr(module, name)
 )
-CLIENT_SIDE_CLIPPING = (
+_PASSING_ON = {
     flower.DifferentialPrivacyClientSideFixedClipping,
     flower.DifferentialPrivacyClientSideAdaptiveClipping,
-)
-_PASSING_ON = set(CLIENT_SIDE_CLIPPING)
+}
 
 
 def weighted_by(strategy: Any) -> str:

@@ -60,10 +60,12 @@ class _Null:
         return cls(max(chance, _LEAST_CHANCE), rows + 1, 1 / max(correlation, 1e-9) - 1)
 
     def p_values(self, possible: Array, sizes: Array, origins: Array) -> Array:
+        cases, each = np.unique([possible, sizes, origins], axis=1, return_inverse=True)
+        possible, sizes, origins = cases  # SciPy sums each tail term by term
         precision = 1 / (1 / self.rows + 1 / (self.between * origins))
         shape = self.chance * precision, (1 - self.chance) * precision
         # By symmetry, which SciPy sums without cancellation.
-        return np.minimum(betabinom.cdf(sizes - possible, sizes, *shape[::-1]), 1)
+        return np.minimum(betabinom.cdf(sizes - possible, sizes, *shape[::-1]), 1)[each.ravel()]
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from fedinspect.models.bert.loading import SMALL_BERT
 from fedinspect.models.word_table import WordTable
 from fedinspect.models.word_table_loading import load_word_table
 
-USUAL_TOKENS = 128
+_USUAL_TOKENS = 128
 _SMALL_BERT_TABLE = (30522, 128)
 _LEAST_LIKENESS = 0.8
 _ROWS_COMPARED = 5000
@@ -44,8 +44,8 @@ class Target:
     @property
     def max_tokens(self) -> int:
         known = self.given_tokens or self.model.max_tokens or self.trained_positions
-        positions = USUAL_TOKENS if self.model.positions is None else len(self.model.positions)
-        return known or self.model.tokenizer.cuts_at or min(USUAL_TOKENS, positions)
+        positions = _USUAL_TOKENS if self.model.positions is None else len(self.model.positions)
+        return known or self.model.tokenizer.cuts_at or min(_USUAL_TOKENS, positions)
 
     @property
     def saw_pairs(self) -> bool:
