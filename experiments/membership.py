@@ -1,9 +1,7 @@
-"""How well inspection does on IMDb: on a vendor's models, and on skewed training sets."""
+"""How well inspection does on IMDb: on skewed training sets."""
 
-import tempfile
 from argparse import Namespace
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -68,47 +66,6 @@ class Draw:
         return self.rows[self.rows.origin.isin(origins) & (self.turn >= first) & (self.turn < end)]
 
 
-def vendor(seed: int, given: Namespace) -> Measures:
-    """100 members among 1,500 other origins; then the same with the conditions changed."""
-    from vendor import fine_tune
-
-    draw = Draw(seed, given)
-    members, others, unseen, proxies = np.split(draw.large, [100, 200, 300])
-    training = pd.concat([draw.of(members, SHOWN), draw.of(draw.small[:1500])])
-    proxy = draw.of(np.r_[proxies, draw.small[1500:]])
-    sizes = pd.Series(draw.random.integers(3, 8, 100), members)
-    sizes = pd.concat([sizes, pd.Series(draw.random.integers(6, SHOWN + 1, 100), others)])
-    with tempfile.TemporaryDirectory() as scratch:
-        fine_tune(training, Path(scratch, "usual"), seed)
-        fine_tune(draw.of(members, SHOWN), Path(scratch, "frozen"), seed, freeze=True)
-        conditions = {
-            "crowded": ("usual", draw.of(np.r_[members, others], end=SHOWN)),
-            "saw no candidate": ("usual", draw.of(np.r_[others, unseen], end=SHOWN)),
-            "unequal bags": ("usual", draw.of(sizes.index, end=draw.rows.origin.map(sizes))),
-            "frozen": ("frozen", draw.of(np.r_[members, others], end=SHOWN)),
-        }
-        table = {}
-        for name, (model, candidates) in conditions.items():
-            result = fedinspect.inspect(
-                Path(scratch, model), candidates, proxy, truth=training, seed=seed, progress=False
-            )
-            wanted = (
-                "auc",
-                "recall",
-                "power",
-                "false_positive_rate",
-                "p <=",
-                "blind",
-                "control",
-                "AUC",
-                "members called",
-            )
-            table |= {
-                f"{name}: {key}": v for key, v in measures(result).items() if key.startswith(wanted)
-            }
-    return table
-
-
 def skewed(kind: str, seed: int, given: Namespace) -> Measures:
     """The members are the 102 of 297 movies that most make the set unfair, or narrow."""
     draw = Draw(seed, given)
@@ -134,7 +91,6 @@ def skewed(kind: str, seed: int, given: Namespace) -> Measures:
 
 
 CASES = {
-    "vendor": vendor,
     "unfair": partial(skewed, "unfair"),
     "narrow": partial(skewed, "narrow"),
 }
