@@ -16,12 +16,17 @@ from flwr.serverapp import strategy as flower
 from hypothesis import given
 from hypothesis import strategies as st
 from test_bad_parties import START, Federation, _as_server  # noqa: F401
-from tiny import ROOT, reviews, run, timeless, weights_of
+from tiny import ROOT, reviews, run, save_tiny_bert, timeless, weights_of
 
 import fedinspect
 from fedinspect import InputError
+from fedinspect.arrays import Rows
 from fedinspect.clients import PrivacyMod, ScoreMod, secure_mod
+from fedinspect.models.batches import batches
 from fedinspect.models.bert.loading import load_bert
+from fedinspect.models.bert.network import BertNetwork
+from fedinspect.models.keras.training import train
+from fedinspect.models.model import Recipe
 from fedinspect.privacy.accounting import Budget, cost_of, epsilon_of
 from fedinspect.strategies import CentralPrivacy, Scored, SecureAggregation
 
@@ -250,3 +255,31 @@ def test_what_else_would_bypass_the_noise_is_refused(tmp_path):
         fedinspect.run(
             app, settings={"federation.privacy": CENTRAL, "contribution.scores": ["shapley"]}
         )
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_row_wise_steps_are_pytorchs_on_a_table_of_separate_rows(tmp_path, static, monkeypatch):
+    transformers, torch = pytest.importorskip("transformers"), pytest.importorskip("torch")
+    still = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
+    bert = load_bert(folder := save_tiny_bert(tmp_path, head=True, **still))
+    rows = Rows(bert.tokenizer.encode(list(reviews().text[:20]), 24), np.arange(20) % 2)
+    recipe = Recipe(batch_size=8, embedding_learning_rate=0.01, row_wise=True)
+    monkeypatch.setattr("fedinspect.models.keras.runtime.STATIC_SHAPES", static)
+    network = BertNetwork(bert)
+    network.key = static, folder
+    ours = network.layout.split(train(network, bert.weights, rows, recipe, 0).weights)[-1]
+
+    model = transformers.BertForSequenceClassification.from_pretrained(folder)
+    table = [torch.tensor(row, requires_grad=True) for row in bert.words]
+    encoder = torch.optim.Adam(model.parameters(), recipe.learning_rate)
+    words = torch.optim.Adam(table, 0.01, betas=(0.0, 0.999), eps=1e-16)
+    for batch in batches(20, network.lengths(rows.x), 8, 1, 0):
+        own = rows[batch[batch >= 0]]
+        used = torch.stack([torch.stack([table[max(at, 0)] for at in ids]) for ids in own.x])
+        mask, labels = torch.tensor(own.x >= 0), torch.tensor(own.y)
+        model(inputs_embeds=used, attention_mask=mask, labels=labels).loss.backward()
+        for optimizer in (encoder, words):
+            optimizer.step()
+            optimizer.zero_grad()
+    assert np.abs(ours - bert.words).max() > 0.01
+    assert np.abs(ours - torch.stack(table).detach().numpy()).mean() < 1e-6
