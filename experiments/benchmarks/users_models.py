@@ -15,7 +15,7 @@ from race import race
 from recipes import WORDS
 from sklearn.datasets import load_digits
 
-ROUNDS, TEST = 3, 500
+ROUNDS, TEST = 6, 500
 
 
 def data(given: Namespace) -> tuple[list[tuple], tuple]:

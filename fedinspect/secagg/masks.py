@@ -1,6 +1,5 @@
 """Masks from AES-256 in counter mode, made a cache-sized block at a time."""
 
-import os
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -9,6 +8,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedinspect.arrays import Array
+from fedinspect.cores import cores
 
 _ZEROS = memoryview(bytes(393_216))  # a block
 _WORD_BYTES = 8
@@ -36,7 +36,7 @@ def apply_masks(
     if not side_by_side or len(locks) == 1:
         apply(list(signs))
         return
-    count = min(os.cpu_count() or 1, _MOST_THREADS)
+    count = min(cores(), _MOST_THREADS)
     with ThreadPoolExecutor(count) as threads:
         list(threads.map(apply, [list(signs)[at::count] for at in range(count)]))
 

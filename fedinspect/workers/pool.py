@@ -1,13 +1,14 @@
 """The pool interface, and the pool of threads. TensorFlow and NumPy release the GIL."""
 
 import operator
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
+
+from fedinspect.cores import cores
 
 T = TypeVar("T")
 _MOST_DEFAULT_THREADS = 16
@@ -26,10 +27,6 @@ class Pool(Protocol):
 
         `threads=False` is for work that must not share a process with other work.
         """
-
-
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def side_thread() -> ThreadPoolExecutor:

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import uuid
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -37,8 +36,6 @@ _PREPROCESSING = (
     _layers.Hashing,
 )
 _LARGEST_STACKED = 200_000
-# XLA trains a recurrent model three times as fast, but on a CPU only one client at a time.
-_MOST_CORES_FOR_XLA = 3
 _SAMPLE_ROWS = 4
 _FLOAT16_LOSS_SCALE = 2.0**10
 _SMALLEST_PROBABILITY = 1e-30
@@ -82,8 +79,7 @@ class KerasNetwork(Network):
         self.trainable = None if moves.all() else moves
         self.supports_xla = all(one.supports_jit for one in copies.layers(model))
         self.supports_xla &= all(dtype != "string" for _, dtype in self.inputs)
-        few_cores = not runtime.HAS_GPU and (os.cpu_count() or 1) <= _MOST_CORES_FOR_XLA
-        self.is_recurrent = few_cores and _is_recurrent(model, self.inputs)
+        self.is_recurrent = runtime.XLA_SIDE_BY_SIDE and _is_recurrent(model, self.inputs)
         if any(layer.compute_dtype == "float16" for layer in copies.layers(model)):
             self.loss_scale = _FLOAT16_LOSS_SCALE
         self.probabilities = not key and gives_probabilities(

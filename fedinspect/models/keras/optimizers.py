@@ -14,16 +14,19 @@ _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
 
 def first_state(network: Network, recipe: Recipe, start: Tensor) -> tuple[Tensor, Tensor]:
-    """Adam's two moments, or a Keras optimiser's variables end to end and a spare."""
-    if recipe.optimizer != OWN:
+    """Adam's two moments, or else a spare after the momentum or a Keras optimiser's variables."""
+    spare = np.zeros((len(start), 1), np.float32)
+    if recipe.optimizer == "adam":
         return (ops.zeros_like(start),) * 2
+    if recipe.optimizer != OWN:
+        return ops.zeros_like(start) if recipe.momentum else spare, spare
     assert network.optimizer is not None
     rate, changed = network.optimizer.learning_rate, recipe.learning_rate is not None
     values = [
         np.asarray(recipe.learning_rate if changed and variable is rate else variable.numpy())
         for variable in network.optimizer.variables
     ]
-    return flatten(values)[None], np.zeros((1, 1), np.float32)
+    return flatten(values)[None], spare
 
 
 def step(

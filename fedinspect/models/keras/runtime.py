@@ -7,13 +7,15 @@ import os
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from itertools import accumulate
+from queue import LifoQueue
 from typing import Any
 from unittest.mock import patch
 
 from fedinspect.arrays import Layout
+from fedinspect.cores import cores
 
 Tensor = Any
 Signature = Sequence[tuple[tuple[int | None, ...], str]]
@@ -41,7 +43,24 @@ _AT_START = {
     # Whole clients side by side use cores better than threads inside each small operation do,
     # and results then don't depend on the number of cores.
     "TF_NUM_INTRAOP_THREADS": "1",
+    "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "true",
+    "TF_OVERRIDE_GLOBAL_THREADPOOL": "true",  # a thread for each device, not one for all
 }
+
+
+def _cpu_devices() -> list[str]:
+    """A device of one thread for each core, or none if the user has set TensorFlow up otherwise."""
+    cpu, threads = tf.config.list_physical_devices("CPU")[0], tf.config.threading
+    given = tf.config.get_logical_device_configuration(cpu)
+    if HAS_GPU or given or threads.get_intra_op_parallelism_threads() > 1:
+        return []
+    try:
+        devices = [tf.config.LogicalDeviceConfiguration()] * cores()
+        tf.config.set_logical_device_configuration(cpu, devices)
+    except RuntimeError:  # it has started already
+        return []
+    return [device.name for device in tf.config.list_logical_devices("CPU")]
+
 
 with _native_logs_hidden(), patch.dict(os.environ, _AT_START | dict(os.environ)):
     import keras
@@ -56,12 +75,18 @@ with _native_logs_hidden(), patch.dict(os.environ, _AT_START | dict(os.environ))
         import tensorflow as tf
 
         HAS_GPU = bool(tf.config.list_physical_devices("GPU"))
+    _devices = [] if ON_JAX else _cpu_devices()
     ops.matmul(ops.ones((1, 1)), ops.ones((1, 1)))  # which starts it
 
 # XLA compiles once for each shape: a gain on a GPU, a loss on a CPU.
 STATIC_SHAPES = ON_JAX or HAS_GPU
+# It runs a program on its device's threads, so clients side by side need a device each.
+XLA_SIDE_BY_SIDE = bool(_devices)
 
 _tracing = threading.Lock()
+_idle_devices: LifoQueue[str] = LifoQueue()
+for _name in reversed(_devices):
+    _idle_devices.put(_name)
 
 __all__ = ["HAS_GPU", "STATIC_SHAPES", "Tensor", "keras", "ops"]
 
@@ -78,9 +103,21 @@ def compiled(function: Callable[..., Any], signature: Signature, xla: bool) -> C
         with _tracing:
             graph = concrete()
         pairs = zip(arguments, specs, strict=True)
-        return graph(*(tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs))
+        tensors = [tf.convert_to_tensor(value, spec.dtype) for value, spec in pairs]
+        with _own_device() if xla and _devices else nullcontext():
+            return graph(*tensors)
 
     return call
+
+
+@contextmanager
+def _own_device() -> Iterator[None]:
+    name = _idle_devices.get()
+    try:
+        with tf.device(name):
+            yield
+    finally:
+        _idle_devices.put(name)
 
 
 def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:

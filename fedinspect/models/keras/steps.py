@@ -83,7 +83,7 @@ def _calls(
     """Runs of steps whose batches have one shape: (steps, rows, tokens)."""
     shapes = np.tile([plan.shape[2], 0 if lengths is None else x.shape[1]], (len(plan), 1))
     most = _STATIC_STEPS_PER_CALL
-    if network.needs_exact_batches or not network.static_shapes:
+    if network.needs_exact_batches or not (network.static_shapes or network.is_recurrent):
         shapes[:, 0] = (plan >= 0).sum(axis=2).max(axis=1)
     if not network.static_shapes:
         values = sum(math.prod(one.shape) for one in each_input(x[:1]))

@@ -45,8 +45,8 @@ def train_together(
     lengths = network.lengths(x)
     plan = plan_steps(network, clients, lengths, recipe, seeds)
 
-    first = np.stack([part.take(weights) for weights in starts], dtype=np.float32)
-    start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])))
+    first = starts if count > 1 else part.take(starts[0])[None]
+    start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])), "float32")
     state = (start, *optimizers.first_state(network, recipe, start), np.zeros(count, np.float32))
     settings = np.array(
         [recipe.weight_decay, recipe.proximal_mu, recipe.momentum, recipe.clip_norm or 0],
@@ -66,7 +66,7 @@ def train_together(
         run = _compiled_steps(network, recipe.optimizer, terms, len(starts) > 1, steps.static)
         state = run(*state, *constants, steps.bounds, settings, *batches)
 
-    trained, losses = ops.convert_to_numpy(state[0]), ops.convert_to_numpy(state[3])
+    trained, losses = np.asarray(state[0]), np.asarray(state[3])
     losses = losses / (np.array([len(rows) for rows in clients]) * recipe.epochs)
     unused_decay = (1 - word_rate * recipe.weight_decay) ** len(plan)
     return [
@@ -121,7 +121,8 @@ def _compiled_steps(
     stack = network.stack_shape
     slots = (None, 1 if shared_rows else stack[0], None)
     signature = [
-        *[(stack, "float32")] * 3,
+        (stack, "float32"),
+        *[((stack[0], None), "float32")] * 2,
         (stack[:1], "float32"),
         (stack, "float32"),
         *[((None,), "float32")] * 2,
