@@ -10,8 +10,8 @@ from flwr.clientapp.typing import ClientAppCallable
 from fedinspect.arrays import Layout
 from fedinspect.messages.local_steps import trains
 from fedinspect.messages.names import EXAMPLES, METRICS, QUERY, SECURE, SPENT
-from fedinspect.messages.records import to_flat, to_record
-from fedinspect.messages.updates import in_order, model_key, model_of, update_of
+from fedinspect.messages.records import metrics_of, to_flat, to_record
+from fedinspect.messages.updates import difference, in_order, model_key, model_of
 from fedinspect.privacy import clipping
 from fedinspect.privacy.accounting import DELTA, Budget, cost_of
 
@@ -84,7 +84,7 @@ class PrivacyMod:
         reply = self._noised(message, context, call_next, cost)
         if reply.has_content():
             account.update({"cost": account["cost"] + cost, "times": account["times"] + 1})
-            given = next(iter(reply.content.metric_records.values()), MetricRecord())
+            given = metrics_of(reply)
             metrics = MetricRecord({key: given[key] for key in self._public if key in given})
             said = ConfigRecord({"cost": account["cost"], "delta": self._delta})
             content: Any = {**reply.content.array_records, METRICS: metrics, SPENT: said}
@@ -101,8 +101,8 @@ class PrivacyMod:
         key = model_key(reply.content, start)
         for other in reply.content.array_records.keys() - {key}:
             return refusal(message, f"its {other!r} record would bypass its privacy noise")
-        trained = reply.content.array_records[key]
-        layout, update = Layout.of(in_order(start, trained)), update_of(start, trained)
+        trained = in_order(start, reply.content.array_records[key])
+        layout, update = Layout.of(trained), difference(start, trained)
         clipping.check_frozen(update, layout, self._frozen)
         clipping.clip(update, layout, self._frozen, self._norm)
         # Two updates of the clipped length can differ by twice that length.

@@ -33,7 +33,7 @@ from fedinspect.messages.names import (
     Question,
     check_version,
 )
-from fedinspect.messages.records import to_flat, to_record
+from fedinspect.messages.records import metrics_of, to_flat, to_record
 from fedinspect.messages.updates import BadUpdateError, model_key, model_of, update_of
 
 from . import allowance, vault
@@ -93,9 +93,8 @@ class ScoreMod:
             if reply.has_content():
                 name = str(config.get("name", config.get("partition-id", "")))
                 reply.content[ANSWER] = ConfigRecord({"version": VERSION, "name": name})
-                metrics = [one for one in reply.content.values() if isinstance(one, MetricRecord)]
-                if metrics and self._sources["own"] is not None:
-                    context.state[_TRAINED] = metrics[0].copy()
+                if self._sources["own"] is not None:
+                    context.state[_TRAINED] = metrics_of(reply).copy()
             return reply
         query: Any = message.content[QUERY]
         if mismatch := check_version(query, "the server"):

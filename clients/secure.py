@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from flwr.app import ConfigRecord, Context, Message, MetricRecord, RecordDict
+from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp.typing import ClientAppCallable
 
 from fedinspect.arrays import Array, Layout, flatten
@@ -30,8 +30,8 @@ from fedinspect.messages.names import (
     Stage,
     check_version,
 )
-from fedinspect.messages.records import named, to_record, views
-from fedinspect.messages.updates import BadUpdateError, in_order, model_key, update_of
+from fedinspect.messages.records import metrics_of, named, to_record, views
+from fedinspect.messages.updates import BadUpdateError, difference, in_order, model_key
 from fedinspect.privacy import clipping
 from fedinspect.secagg import fixed_point
 from fedinspect.secagg.participant import (
@@ -160,13 +160,13 @@ class SecureMod:
         reply = source(message, context)
         if reply.has_error():
             return refusal(message, reply.error.reason or "failed")
-        metrics: Any = next(iter(reply.content.metric_records.values()), MetricRecord())
+        metrics = metrics_of(reply)
         parts, layouts = [], {}
         if start is not None:
             key = model_key(reply.content, start, step["model"])
-            trained: Any = reply.content.pop(key)
-            parts.append(update_of(start, trained))
-            layouts[key] = layout = Layout.of(in_order(start, trained))
+            trained = in_order(start, reply.content.pop(key))  # type: ignore[arg-type]
+            parts.append(difference(start, trained))
+            layouts[key] = layout = Layout.of(trained)
             if "clip" in step:
                 clipping.check_frozen(parts[0], layout, step["frozen"])
                 was_longer = clipping.clip(parts[0], layout, step["frozen"], step["clip"])
@@ -215,7 +215,7 @@ class SecureMod:
             if not _keeps(state, vector):
                 vault.drop(state, vector)
             me.mask(words, step["present"], self._limits)
-            return RecordDict({SECURE: _record(), ARRAYS: to_record([words])})
+            return RecordDict({SECURE: _record(), ARRAYS: to_record([words], copy=False)})
         if step["stage"] == Stage.UNMASK:
             return RecordDict({SECURE: _record(shares=me.reveal(step["uploaded"]))})
         products = me.project(views(message.content.array_records[WRAPPED + ARRAYS])[0])

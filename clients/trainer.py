@@ -10,7 +10,7 @@ from flwr.app import ConfigRecord, Context, Message, MessageType, MetricRecord, 
 from fedinspect.arrays import Rows
 from fedinspect.messages.local_steps import CORRECTION, STEPS, trains
 from fedinspect.messages.names import ARRAYS, EXAMPLES, MEAN_EXAMPLES, METRICS, QUERY, SECURE, Stage
-from fedinspect.messages.records import QuickArray, to_flat, to_record, view
+from fedinspect.messages.records import to_flat, to_record, view
 from fedinspect.messages.updates import model_of
 from fedinspect.models.model import Model, Recipe, Trained
 from fedinspect.models.tasks import LOSS
@@ -110,7 +110,7 @@ class Trainer:
             mean: Any = next((one[MEAN_EXAMPLES] for one in configs if MEAN_EXAMPLES in one), rows)
             start = view(model_of(message.content)[name])
             arrays[name] = start + mean / rows * (arrays[name] - start)
-        content[ARRAYS] = to_record(arrays, QuickArray)
+        content[ARRAYS] = to_record(arrays, copy=False)
         content[METRICS] = MetricRecord({EXAMPLES: rows, "train_loss": loss})
         if STEPS in message.content:
             recipe = self._recipe_for(message, context)

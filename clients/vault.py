@@ -23,7 +23,7 @@ LARGEST_IN_STATE = 2**23  # bytes
 def keep(state: RecordDict, name: str, vector: Array, most_bytes: float) -> None:
     drop(state, name)
     if vector.nbytes <= most_bytes:
-        state[name] = to_record([vector])
+        state[name] = to_record([vector], copy=False)
         return
     key = secrets.token_bytes(32)
     descriptor, path = tempfile.mkstemp(prefix="fedinspect-")

@@ -15,9 +15,9 @@ from flwr.serverapp.strategy import FedAvg
 
 from fedinspect.messages.local_steps import train_counting_steps, trains
 from fedinspect.messages.names import EXAMPLES
-from fedinspect.messages.records import named, to_record
+from fedinspect.messages.records import metrics_of, named, to_record
 
-from .replies import metrics_of, weight_of
+from .replies import weight_of
 from .wrapper import Aggregate
 
 WEIGHT = "examples-a-step"

@@ -24,10 +24,10 @@ from flwr.serverapp.strategy import Strategy
 
 from fedinspect.errors import InputError
 from fedinspect.messages.names import ARRAYS, CONFIG, EXAMPLES, LEGACY_METRICS, ROUND
-from fedinspect.messages.records import to_record
+from fedinspect.messages.records import metrics_of, to_record
 from fedinspect.messages.updates import model_of
 
-from .replies import SimulatedGrid, metrics_of
+from .replies import SimulatedGrid
 from .wrapper import Aggregate
 
 _OK = Status(Code.OK, "Success")

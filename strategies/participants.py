@@ -14,11 +14,12 @@ from fedinspect.contribution.peer import SMALLEST_FOLD
 from fedinspect.contribution.round import Values
 from fedinspect.errors import InputError
 from fedinspect.messages.names import AFTER, ANSWER, BEFORE, QUERY, VERSION, Question, check_version
+from fedinspect.messages.records import metrics_of
 from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.unmasking import RoundFailedError
 
 from .replay import Replay
-from .replies import LARGEST_NUMBER, exchange, metrics_of, sorted_out
+from .replies import LARGEST_NUMBER, exchange, sorted_out
 from .secure import SecureAggregation
 from .secure_sum import SecureSum
 

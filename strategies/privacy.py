@@ -13,13 +13,13 @@ from flwr.serverapp.strategy import Strategy
 from fedinspect.arrays import Array, Layout
 from fedinspect.errors import InputError
 from fedinspect.messages.names import EXAMPLES, METRICS, WAS_CLIPPED
-from fedinspect.messages.records import named, to_flat, to_record
+from fedinspect.messages.records import metrics_of, named, to_flat, to_record
 from fedinspect.messages.updates import model_key, update_of
 from fedinspect.privacy import clipping
 from fedinspect.privacy.accounting import DELTA, Budget, cost_of
 from fedinspect.seeds import generator
 
-from .replies import metrics_of, weight_of
+from .replies import weight_of
 from .sum_only import hand_on, weighted_by, why_not_sum_only
 from .wrapper import Aggregate, Wrapper
 

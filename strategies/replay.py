@@ -9,7 +9,7 @@ from flwr.app import ArrayRecord, Message, RecordDict
 from fedinspect.arrays import Array, Layout
 from fedinspect.contribution.round import is_close
 from fedinspect.messages.names import ARRAYS, SECURE
-from fedinspect.messages.records import QuickArray, named, to_flat, to_record
+from fedinspect.messages.records import named, to_flat, to_record
 
 from .copies import copied
 
@@ -58,7 +58,7 @@ class Replay:
             metadata, records = self._replies[node]
             content = RecordDict({key: record.copy() for key, record in records.items()})
             sent = unchanged if change is None else self._start + change
-            content[ARRAYS] = to_record(self._layout.named(sent), QuickArray)
+            content[ARRAYS] = to_record(self._layout.named(sent), copy=False)
             replies.append(Message(metadata=metadata, content=content))  # type: ignore[call-overload]
         made, _ = copied(self._strategy).aggregate_train(self._number, replies)
         return self._start if made is None else to_flat(made)

@@ -4,13 +4,13 @@ import math
 from abc import abstractmethod
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
 from fedinspect.messages.names import DROPPED_OUT, SILENT
+from fedinspect.messages.records import metrics_of
 
 LARGEST_NUMBER = 1e18
 """That a node may give as its weight or in a report. Sums of larger ones could overflow."""
@@ -59,13 +59,6 @@ def sorted_out(
 def has_left(reason: str) -> bool:
     """Whether a node with that fault has dropped out, rather than gone wrong."""
     return reason == DROPPED_OUT or reason.startswith(SILENT)
-
-
-def metrics_of(reply: Message) -> Any:
-    """The reply's first MetricRecord, or an empty one."""
-    # Flower's `metric_records` builds a new mapping at each use.
-    found = next((one for one in reply.content.values() if isinstance(one, MetricRecord)), None)
-    return MetricRecord() if found is None else found
 
 
 def weight_of(reply: Message, key: str) -> float:

@@ -22,7 +22,7 @@ from fedinspect.contribution.score import Setting
 from fedinspect.contribution.summary import summarise
 from fedinspect.errors import InputError
 from fedinspect.messages.names import ANSWER, EXAMPLES, SPENT
-from fedinspect.messages.records import named, to_flat
+from fedinspect.messages.records import metrics_of, named, to_flat
 from fedinspect.messages.updates import update_of
 from fedinspect.report.result import Result
 from fedinspect.report.wording import listed
@@ -38,7 +38,7 @@ from .legacy import LegacyAdapter
 from .participants import RoundParticipants
 from .privacy import CentralPrivacy
 from .replay import Replay
-from .replies import has_left, metrics_of, weight_of
+from .replies import has_left, weight_of
 from .score_aware import ScoreAware
 from .screening import Screened, screen
 from .secure import TIMEOUT, SecureAggregation

@@ -8,9 +8,10 @@ from typing import Any
 from flwr.app import ArrayRecord, Error, Message
 from flwr.common.constant import ErrorCode
 
+from fedinspect.messages.records import metrics_of
 from fedinspect.messages.updates import BadUpdateError, in_order, model_key
 
-from .replies import form_of, metrics_of, sorted_out, weight_of, without_partial_metrics
+from .replies import form_of, sorted_out, weight_of, without_partial_metrics
 
 
 @dataclass

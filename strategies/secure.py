@@ -13,7 +13,7 @@ from flwr.serverapp.strategy import Strategy
 
 from fedinspect.arrays import Array
 from fedinspect.errors import InputError
-from fedinspect.messages.records import views, wrap
+from fedinspect.messages.records import HeldArray, metrics_of, views
 from fedinspect.messages.updates import model_key
 from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.participant import PLAIN_PROJECTIONS
@@ -21,7 +21,7 @@ from fedinspect.secagg.unmasking import Projection, RoundFailedError
 
 from .flower_privacy import accounted
 from .privacy import CentralPrivacy
-from .replies import metrics_of, without_partial_metrics
+from .replies import without_partial_metrics
 from .secure_sum import SecureSum
 from .sum_only import check_sum_only, hand_on, weighted_by
 from .wrapper import Aggregate, Wrapper, layers
@@ -161,6 +161,6 @@ class SecureAggregation(Wrapper):
             ):
                 # As in Flower, the mean of whole numbers is a float.
                 new = np.empty(change.shape, dtype if dtype.kind == "f" else float)
-                record[name] = wrap(np.add(old, change, out=new))
+                record[name] = HeldArray(np.add(old, change, out=new))
             at += layout.size
         return records

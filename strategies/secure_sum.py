@@ -153,7 +153,7 @@ class SecureSum:
             _expect(products.dtype == np.uint64)
             return products
 
-        asked = {WRAPPED + ARRAYS: to_record([integers])}
+        asked = {WRAPPED + ARRAYS: to_record([integers], copy=False)}
         reports = dict(self._ask(Stage.PROJECT, self._masks, lambda _: {}, mask_products, asked))
         uploads = {node: views(self._uploads.pop(node))[0] for node in sorted(self._uploads)}
         projection = self._unmasker.project(uploads, integers, reports)

@@ -11,8 +11,8 @@ from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
 from fedinspect.errors import InputError
 from fedinspect.messages.names import EXAMPLES, METRICS
+from fedinspect.messages.records import metrics_of
 
-from .replies import metrics_of
 from .wrapper import Aggregate, Wrapper, layers
 
 _AVERAGING = ("FedAvg", "FedProx", "FedAvgM", "FedAdam", "FedYogi", "FedAdagrad")

@@ -2,34 +2,60 @@
 
 import io
 from collections.abc import Iterable, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
 from flwr.app import Array as FlowerArray
-from flwr.app import ArrayRecord, RecordDict
+from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedinspect.arrays import Array, flat_dtype, flatten
 
 _NUMPY = "numpy.ndarray"
 
 
-class QuickArray(FlowerArray):
-    """An array that is read faster. It is for simulation only: over the wire, Flower knows an
-    object by its class's name."""
+class HeldArray(FlowerArray):
+    """An array that holds NumPy's own, and makes its bytes only if it is sent or stored."""
+
+    def __init__(self, values: Array) -> None:
+        values = np.asarray(values).view()
+        values.flags.writeable = False
+        dtype = _header(values.dtype, values.shape)[1]
+        vars(self).update(dtype=dtype, shape=values.shape, stype=_NUMPY, values=values)
+
+    @cached_property
+    def data(self) -> bytes:  # type: ignore[override]
+        return wrap(view(self)).data
 
     def numpy(self) -> Array:
         return view(self).copy()
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        if "data" in vars(self):
+            return FlowerArray, (self.dtype, self.shape, self.stype, self.data)
+        return _held, (view(self),)
 
-def wrap(values: Array, kind: type[FlowerArray] = FlowerArray) -> FlowerArray:
+
+# Over the wire, Flower knows an object by its class's name.
+HeldArray.__qualname__ = FlowerArray.__qualname__
+
+
+def _held(values: Array) -> HeldArray:
+    return HeldArray(values)
+
+
+def wrap(values: Array) -> FlowerArray:
     values = np.asarray(values)
     header, dtype = _header(values.dtype, values.shape)
-    return kind(dtype, values.shape, _NUMPY, b"".join((header, np.ascontiguousarray(values).data)))
+    data = b"".join((header, np.ascontiguousarray(values).data))
+    return FlowerArray(dtype, values.shape, _NUMPY, data)
 
 
 def view(array: FlowerArray) -> Array:
     """The array's values, read-only and not copied."""
+    if "data" not in vars(array):
+        held: Array = vars(array)["values"]
+        return held
     data = array.data
     if array.stype != _NUMPY or data[6:8] != b"\x01\x00":
         return FlowerArray.numpy(array)
@@ -38,13 +64,14 @@ def view(array: FlowerArray) -> Array:
     return np.frombuffer(data, dtype, offset=start).reshape(shape, order="F" if fortran else "C")
 
 
-def to_record(
-    arrays: Mapping[str, Array] | Iterable[Array], kind: type[FlowerArray] = FlowerArray
-) -> ArrayRecord:
-    """A record of named arrays. A list's are keyed "0", "1", ..., as Flower keys them."""
+def to_record(arrays: Mapping[str, Array] | Iterable[Array], copy: bool = True) -> ArrayRecord:
+    """A record of named arrays. A list's are keyed "0", "1", ..., as Flower keys them.
+
+    Without a `copy`, the arrays must not change afterwards.
+    """
     record = ArrayRecord()
     for key, values in arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays):
-        record[str(key)] = wrap(values, kind)
+        record[str(key)] = wrap(values) if copy else HeldArray(values)
     return record
 
 
@@ -59,6 +86,13 @@ def to_flat(record: ArrayRecord) -> Array:
 
 def named(record: ArrayRecord) -> dict[str, Array]:
     return {key: view(array) for key, array in record.items()}
+
+
+def metrics_of(reply: Message) -> Any:
+    """The reply's first MetricRecord, or an empty one."""
+    # Flower's `metric_records` builds a new mapping at each use.
+    found = next((one for one in reply.content.values() if isinstance(one, MetricRecord)), None)
+    return MetricRecord() if found is None else found
 
 
 def only(content: RecordDict, kind: type) -> tuple[str, Any]:

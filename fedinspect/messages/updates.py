@@ -1,5 +1,6 @@
 """A client's update: the arrays in its reply, less the model that it was sent."""
 
+from collections.abc import Mapping
 from typing import cast
 
 import numpy as np
@@ -45,7 +46,12 @@ def in_order(start: ArrayRecord, trained: ArrayRecord) -> dict[str, Array]:
 
 def update_of(start: ArrayRecord, trained: ArrayRecord) -> Array:
     """The trained model less the one that it started from, as one flat vector."""
-    new = list(in_order(start, trained).values())
+    return difference(start, in_order(start, trained))
+
+
+def difference(start: ArrayRecord, trained: Mapping[str, Array]) -> Array:
+    """The same, for arrays that `in_order` gave."""
+    new = list(trained.values())
     layout = Layout.of(new)
     update = np.empty(layout.size, flat_dtype(new))
     for after, before, change in zip(new, views(start), layout.split(update), strict=True):

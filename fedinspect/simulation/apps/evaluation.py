@@ -14,12 +14,11 @@ from fedinspect.config import ContributionConfig
 from fedinspect.contribution.objective import Evaluation, Objective
 from fedinspect.errors import InputError, suggest
 from fedinspect.messages.names import EXAMPLES
-from fedinspect.messages.records import named, to_record
+from fedinspect.messages.records import metrics_of, named, to_record
 from fedinspect.seeds import seeded_globals
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.side_effects import files_restored, variables_restored
 from fedinspect.strategies.copies import stand_in
-from fedinspect.strategies.replies import metrics_of
 from fedinspect.strategies.screening import screen
 from fedinspect.strategies.sum_only import weighted_by
 from fedinspect.strategies.wrapper import layers
