@@ -11,7 +11,7 @@ from fedinspect.models.bert.config import PADDING, WORDS, BertConfig
 from fedinspect.models.bert.forward import BertPass
 from fedinspect.models.bert_keras import BertClassifier
 from fedinspect.models.keras import runtime
-from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.network import Network, Pieces
 from fedinspect.models.keras.runtime import Tensor, ops
 from fedinspect.models.model import Exported, Part
 from fedinspect.models.tasks import Classification
@@ -68,8 +68,8 @@ class BertNetwork(Network):
         precision = "float32" if seed is None else self._precision
         return BertPass(self.bert.config, named, x, seed, precision)
 
-    def apply(self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
-        return self.start(weights, x[0], seed).logits()
+    def apply(self, weights: Pieces, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
+        return self.start(ops.reshape(weights[0], (-1,)), x[0], seed).logits()
 
     def export(self, weights: Array) -> Exported:
         return Exported(BertClassifier.from_bert(replace(self.bert, weights=weights)), [])

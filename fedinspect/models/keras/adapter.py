@@ -12,7 +12,7 @@ import numpy as np
 from fedinspect.arrays import Array, Inputs, Layout, each_input, flatten
 from fedinspect.errors import InputError
 from fedinspect.models.keras import copies, runtime
-from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.network import Network, Pieces, as_piece
 from fedinspect.models.keras.runtime import Tensor, keras, ops
 from fedinspect.models.model import Exported
 from fedinspect.models.output_kind import gives_probabilities
@@ -75,8 +75,8 @@ class KerasNetwork(Network):
         self._adopt(model)
         self.layout = Layout.of(model.get_weights())
         self.initial = flatten(model.get_weights())
-        moves = np.repeat([weight.trainable for weight in model.weights], self.layout.sizes)
-        self.trainable = None if moves.all() else moves
+        self.piece_sizes = self.layout.sizes
+        self.moving = [at for at, weight in enumerate(model.weights) if weight.trainable]
         self.supports_xla = all(one.supports_jit for one in copies.layers(model))
         self.supports_xla &= all(dtype != "string" for _, dtype in self.inputs)
         self.is_recurrent = runtime.XLA_SIDE_BY_SIDE and _is_recurrent(model, self.inputs)
@@ -144,12 +144,15 @@ class KerasNetwork(Network):
             settings.append([type(part).__name__, _nameless(plain)])
         return json.dumps(settings, default=lambda value: type(value).__name__)
 
-    def apply(self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
+    def pieces(self, weights: Tensor) -> Pieces:
+        return runtime.split(ops.convert_to_tensor(weights), self.layout.sizes)
+
+    def apply(self, weights: Pieces, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
         return self._as_tasks(self._call(weights, x, seed)[0])
 
     def training_loss(
-        self, weights: Tensor, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
-    ) -> tuple[Tensor, Tensor]:
+        self, weights: Pieces, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
+    ) -> tuple[Tensor, Pieces]:
         outputs, updated, penalties = self._call(weights, x, seed)
         if self._loss is None:
             loss = self.mean_loss(self._as_tasks(outputs), y, present)
@@ -160,11 +163,9 @@ class KerasNetwork(Network):
             loss = ops.mean(ops.transpose(losses) * present)
         return sum((ops.sum(ops.cast(one, "float32")) for one in penalties), loss), updated
 
-    def constrained(self, weights: Tensor) -> Tensor:
-        if not any(weight.constraint for weight in self.model.weights):
-            return weights
-        pairs = zip(self.model.weights, runtime.unflatten(weights, self.layout), strict=True)
-        return runtime.flatten([w.constraint(a) if w.constraint else a for w, a in pairs])[None]
+    def constrained(self, at: int, piece: Tensor) -> Tensor:
+        constraint = self.model.weights[at].constraint
+        return as_piece(constraint(self.as_array(at, piece))) if constraint else piece
 
     def row_cost(self, x: Inputs) -> float:
         return self._row_cost
@@ -215,12 +216,12 @@ class KerasNetwork(Network):
         return dict(zip(self._input_names, tensors, strict=True))
 
     def _call(
-        self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None
-    ) -> tuple[Tensor, Tensor, list[Tensor]]:
+        self, weights: Pieces, x: Sequence[Tensor], seed: Tensor | None
+    ) -> tuple[Tensor, Pieces, list[Tensor]]:
         """The model's outputs, the weights with new statistics, and its regularisers' losses."""
         model, training = self.model, seed is not None
-        arrays = runtime.unflatten(weights, self.layout)
-        values = dict(zip(map(id, model.weights), arrays, strict=True))
+        pairs = list(zip(model.weights, weights, strict=True))
+        values = {id(weight): self.as_array(at, piece) for at, (weight, piece) in enumerate(pairs)}
         state = model.non_trainable_variables
         for stream, variable in enumerate(state):
             if id(variable) in values:
@@ -237,9 +238,9 @@ class KerasNetwork(Network):
             return_losses=training,
             training=training,
         )
-        if training and self.trainable is not None:
+        if training:
             values.update(zip(map(id, state), updated, strict=True))
-            weights = runtime.flatten([values[id(weight)] for weight in model.weights])
+            weights = [piece if w.trainable else as_piece(values[id(w)]) for w, piece in pairs]
         return keras.tree.flatten(outputs)[0], weights, keras.tree.flatten(penalties)
 
     def _as_tasks(self, outputs: Tensor) -> Tensor:
@@ -270,15 +271,13 @@ class KerasNetwork(Network):
         return ops.one_hot(y, self.task.units) if is_keras or self._one_hot else y
 
     def _raw_outputs(self, weights: Array) -> Array:
-        outputs = ops.cast(
-            self._call(ops.convert_to_tensor(weights), self._sample, None)[0], "float32"
-        )
+        outputs = ops.cast(self._call(self.pieces(weights), self._sample, None)[0], "float32")
         found: Array = ops.convert_to_numpy(outputs)
         return found[:, None] if found.ndim == 1 else found
 
     def _slope(self, weights: Array) -> Array:
         def first_output(at: Tensor) -> tuple[Tensor, None]:
-            outputs = ops.cast(self._call(at, self._sample, None)[0], "float32")
+            outputs = ops.cast(self._call(self.pieces(at), self._sample, None)[0], "float32")
             return ops.mean(ops.reshape(outputs, (-1, _units(outputs)))[:, 0]), None
 
         return ops.convert_to_numpy(
@@ -287,8 +286,8 @@ class KerasNetwork(Network):
 
     def _what_training_does(self) -> tuple[dict[str, bool], bool]:
         """The arrays that a training pass changes, and whether it has regularisers."""
-        _, updated, penalties = self._call(ops.convert_to_tensor(self.initial), self._sample, 1)
-        changed = self.layout.split(ops.convert_to_numpy(updated) != self.initial)
+        _, updated, penalties = self._call(self.pieces(self.initial), self._sample, 1)
+        changed = self.layout.split(flatten([np.asarray(one) for one in updated]) != self.initial)
         layers = [one for one in copies.layers(self.model) if one.trainable]
         normalising = self._arrays_of(
             [o for o in layers if isinstance(o, _layers.BatchNormalization)]
@@ -309,7 +308,7 @@ class KerasNetwork(Network):
         if function not in (*entropies, losses.binary_crossentropy):
             return
         from_logits = isinstance(self._loss, keras.Loss) and self._loss.get_config()["from_logits"]
-        outputs = self._call(ops.convert_to_tensor(self.initial), self._sample, None)[0]
+        outputs = self._call(self.pieces(self.initial), self._sample, None)[0]
         if from_logits == self.probabilities and not hasattr(outputs, "_keras_logits"):
             gives = "probabilities" if self.probabilities else "logits"
             raise InputError(

@@ -83,8 +83,8 @@ class KerasEvaluator(Evaluator):
 def _compiled_outputs(network: Network) -> Callable[..., Any]:
     def outputs(stack: Tensor, *x: Tensor) -> Tensor:
         if network.stackable:
-            return ops.vectorized_map(lambda weights: network.apply(weights, x), stack)
-        return network.apply(ops.reshape(stack, (-1,)), x)[None]
+            return ops.vectorized_map(lambda own: network.apply(own, x), network.pieces(stack))
+        return network.apply(network.pieces(stack), x)[None]
 
     signature = [(network.stack_shape, "float32"), *network.signature(None)[1:]]
     return runtime.compiled(outputs, signature, network.static_shapes)
@@ -96,7 +96,8 @@ def _compiled_gradient(network: Network) -> Callable[..., Any]:
         total, at, shares, unit_weights, power, y, *x = arguments
 
         def objective(weights: Tensor) -> tuple[Tensor, None]:
-            fit = network.log_likelihood(network.apply(weights, x), y, unit_weights)
+            outputs = network.apply(network.pieces(weights), x)
+            fit = network.log_likelihood(outputs, y, unit_weights)
             return ops.sum(shares * ops.stop_gradient(ops.exp(power * fit)) * fit), None
 
         return total + runtime.gradient(objective, at)[0]

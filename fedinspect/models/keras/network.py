@@ -15,6 +15,9 @@ from fedinspect.models.keras.runtime import Signature, Tensor, keras, ops
 from fedinspect.models.model import Exported, Part
 from fedinspect.models.tasks import Classification, Multilabel, Task
 
+Pieces = list[Tensor]
+"""Flat weights, or a stack of them, cut along the last axis as `Network.pieces` cuts them."""
+
 
 class Network(ABC):
     """What Keras training and evaluation need of a model."""
@@ -27,8 +30,10 @@ class Network(ABC):
     """The shape of one row of each input, and its dtype."""
     stackable: bool = False
     """Whether many weight vectors are best run in one call."""
-    trainable: Array | None = None
-    """Which weights the optimiser may move; None for all."""
+    piece_sizes: Sequence[int | None] = (None,)
+    """By default there is one piece, as long as the inputs' reach."""
+    moving: Sequence[int] = (0,)
+    """The pieces that the optimiser moves. No gradient is taken for the others."""
     supports_xla: bool = True
     is_recurrent: bool = False
     """Whether it is mostly a loop of small operations, which XLA trains faster even on a CPU."""
@@ -46,16 +51,24 @@ class Network(ABC):
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Network) and self.key == other.key
 
+    def pieces(self, weights: Tensor) -> Pieces:
+        """Training carries these from step to step, which spares it cutting and joining them."""
+        return [weights]
+
+    def as_array(self, at: int, piece: Tensor) -> Tensor:
+        """A piece that is one of the layout's arrays, in that array's shape and dtype."""
+        return ops.cast(ops.reshape(piece, self.layout.shapes[at]), self.layout.dtypes[at].name)
+
     @abstractmethod
-    def apply(self, weights: Tensor, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
+    def apply(self, weights: Pieces, x: Sequence[Tensor], seed: Tensor | None = None) -> Tensor:
         """The task's outputs by (row, unit). A seed means training."""
 
     @abstractmethod
     def export(self, weights: Array) -> Exported: ...
 
     def training_loss(
-        self, weights: Tensor, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
-    ) -> tuple[Tensor, Tensor]:
+        self, weights: Pieces, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
+    ) -> tuple[Tensor, Pieces]:
         """A batch's mean loss, and the weights with their running statistics updated."""
         return self.mean_loss(self.apply(weights, x, seed), y, present), weights
 
@@ -75,9 +88,9 @@ class Network(ABC):
             return -ops.mean(ops.softplus(outputs * (1 - 2 * y)), axis=-1)
         return -ops.mean(ops.square(outputs - y) * unit_weights, axis=-1)
 
-    def constrained(self, weights: Tensor) -> Tensor:
-        """The weights after a step, within the constraints that the model puts on them."""
-        return weights
+    def constrained(self, at: int, piece: Tensor) -> Tensor:
+        """A piece after a step, within the constraint that the model puts on it."""
+        return piece
 
     @property
     def static_shapes(self) -> bool:
@@ -86,7 +99,7 @@ class Network(ABC):
 
     @property
     def stack_shape(self) -> tuple[int | None, int | None]:
-        return (None, self.layout.size) if self.stackable else (1, None)
+        return None if self.stackable else 1, None if None in self.piece_sizes else self.layout.size
 
     @property
     def words_start(self) -> int:
@@ -109,3 +122,7 @@ class Network(ABC):
     def lengths(self, x: Inputs) -> Array | None:
         """Each row's length, where rows differ in it."""
         return None
+
+
+def as_piece(array: Tensor) -> Tensor:
+    return ops.reshape(ops.cast(array, "float32"), (1, -1))

@@ -1,55 +1,62 @@
-"""One optimiser step on a stack of flat weights: our compiled SGD and Adam, or Keras's own."""
+"""One optimiser step on a stack's pieces: our compiled SGD and Adam, or Keras's own."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from fedinspect.arrays import Layout, flatten
-from fedinspect.models.keras import runtime
-from fedinspect.models.keras.network import Network
-from fedinspect.models.keras.runtime import Tensor, ops
+from fedinspect.models.keras.network import Network, Pieces, as_piece
+from fedinspect.models.keras.runtime import Signature, Tensor, ops
 from fedinspect.models.model import OWN, Recipe
 
 _BETA_1, _BETA_2, _EPSILON = 0.9, 0.999, 1e-8
 
 
-def first_state(network: Network, recipe: Recipe, start: Tensor) -> tuple[Tensor, Tensor]:
-    """Adam's two moments, or else a spare after the momentum or a Keras optimiser's variables."""
-    spare = np.zeros((len(start), 1), np.float32)
-    if recipe.optimizer == "adam":
-        return (ops.zeros_like(start),) * 2
+def state_signature(network: Network, optimizer: str, momentum: bool) -> Signature:
+    """Of a Keras optimiser's variables, or of Adam's two moments or SGD's one for each piece."""
+    if optimizer == OWN:
+        assert network.optimizer is not None
+        return [(tuple(one.shape), one.dtype) for one in network.optimizer.variables]
+    shapes = [(network.stack_shape[0], network.piece_sizes[at]) for at in network.moving]
+    return [(shape, "float32") for shape in shapes] * (2 if optimizer == "adam" else momentum)
+
+
+def first_state(network: Network, recipe: Recipe, count: int, size: int) -> list[Tensor]:
+    """For a stack of `count` vectors of `size` weights."""
     if recipe.optimizer != OWN:
-        return ops.zeros_like(start) if recipe.momentum else spare, spare
+        signature = state_signature(network, recipe.optimizer, bool(recipe.momentum))
+        return [ops.zeros((count, shape[1] or size)) for shape, _ in signature]
     assert network.optimizer is not None
     rate, changed = network.optimizer.learning_rate, recipe.learning_rate is not None
-    values = [
-        np.asarray(recipe.learning_rate if changed and variable is rate else variable.numpy())
-        for variable in network.optimizer.variables
+    return [
+        np.asarray(recipe.learning_rate if changed and one is rate else one.numpy(), one.dtype)
+        for one in network.optimizer.variables
     ]
-    return flatten(values)[None], spare
 
 
 def step(
     network: Network,
     optimizer: str,
-    weights: Tensor,
-    slope: Tensor,
+    weights: Pieces,
+    slopes: Pieces,
     state: Sequence[Tensor],
     count: Tensor,
     rates: Tensor,
     decay: Tensor | None,
     momentum: Tensor | None,
-) -> tuple[Tensor, Tensor, Tensor]:
-    """The new weights and state. `count` numbers the steps from 1."""
-    mean, square = state
+) -> tuple[Pieces, Sequence[Tensor]]:
+    """The moving pieces after a step, and the new state. `count` numbers the steps from 1."""
     if optimizer == OWN:
-        return *_keras_step(network, weights, slope, mean), square
+        return _keras_step(network, weights, slopes, state)
     if optimizer == "adam":
-        slope, mean, square = adam(slope, mean, square, count)
+        moments = zip(slopes, state[: len(slopes)], state[len(slopes) :], strict=True)
+        moves, means, squares = zip(*(adam(*one, count) for one in moments), strict=True)
+        slopes, state = list(moves), means + squares
     elif momentum is not None:
-        slope = mean = momentum * mean + slope
-    moved = weights - rates * (slope if decay is None else slope + decay * weights)
-    return network.constrained(moved), mean, square
+        slopes = state = [momentum * old + slope for old, slope in zip(state, slopes, strict=True)]
+    return [
+        network.constrained(at, piece - rates * (slope if decay is None else slope + decay * piece))
+        for at, piece, slope in zip(network.moving, weights, slopes, strict=True)
+    ], state
 
 
 def adam(slope: Tensor, mean: Tensor, square: Tensor, count: Tensor) -> tuple[Tensor, ...]:
@@ -73,25 +80,9 @@ def _root_of_weight(count: Tensor) -> Tensor:
 
 
 def _keras_step(
-    network: Network, weights: Tensor, slope: Tensor, state: Tensor
-) -> tuple[Tensor, Tensor]:
-    optimizer, layout = network.optimizer, network.layout
-    assert optimizer is not None
-    starts = np.cumsum([0, *layout.sizes[:-1]])
-    moving = [
-        at
-        for at, start in enumerate(starts)
-        if network.trainable is None or network.trainable[start]
-    ]
-    arrays, slopes = runtime.unflatten(weights, layout), runtime.unflatten(slope, layout)
-    slots = Layout.of(
-        [np.empty(variable.shape, variable.dtype) for variable in optimizer.variables]
-    )
-    moved, variables = optimizer.stateless_apply(
-        runtime.unflatten(state, slots),
-        [slopes[at] for at in moving],
-        [arrays[at] for at in moving],
-    )
-    for at, array in zip(moving, moved, strict=True):
-        arrays[at] = array
-    return runtime.flatten(arrays)[None], runtime.flatten(variables)[None]
+    network: Network, weights: Pieces, slopes: Pieces, state: Sequence[Tensor]
+) -> tuple[Pieces, Sequence[Tensor]]:
+    assert network.optimizer is not None
+    arrays = (list(map(network.as_array, network.moving, pieces)) for pieces in (slopes, weights))
+    moved, state = network.optimizer.stateless_apply(state, *arrays)
+    return list(map(as_piece, moved)), state

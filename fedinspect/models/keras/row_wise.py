@@ -72,7 +72,8 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
                 return ops.concatenate([encoder, ops.reshape(ops.take(table, own, 0), (-1,))])
 
             def loss(weights: Tensor) -> tuple[Tensor, Tensor]:
-                found, _ = network.training_loss(weights, [ids[at]], y[at], present[at], seeds[at])
+                batch = [ids[at]], y[at], present[at], seeds[at]
+                found, _ = network.training_loss([weights], *batch)
                 return found, found
 
             weights = flat(encoder, table)

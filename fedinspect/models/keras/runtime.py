@@ -14,7 +14,6 @@ from queue import LifoQueue
 from typing import Any
 from unittest.mock import patch
 
-from fedinspect.arrays import Layout
 from fedinspect.cores import cores
 
 Tensor = Any
@@ -121,7 +120,7 @@ def _own_device() -> Iterator[None]:
 
 
 def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
-    """The gradient of a function's first output, and its second output."""
+    """The gradient of a function's first output, and its second output. `at` may be a list."""
     if ON_JAX:
         slope, extra = jax.grad(function, has_aux=True)(at)
         return slope, extra
@@ -129,7 +128,7 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
         tape.watch(at)
         value, extra = function(at)
     slope = tape.gradient(value, at, unconnected_gradients=tf.UnconnectedGradients.ZERO)
-    return tf.convert_to_tensor(slope), extra
+    return keras.tree.map_structure(tf.convert_to_tensor, slope), extra
 
 
 def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
@@ -137,16 +136,6 @@ def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
     if ON_JAX:
         return list(ops.split(flat, list(accumulate(sizes[:-1])), axis=-1))
     return list(tf.split(flat, [*sizes[:-1], -1], axis=-1))
-
-
-def unflatten(flat: Tensor, layout: Layout) -> list[Tensor]:
-    """Flat weights as the layout's arrays, each in its own shape and dtype."""
-    pieces = zip(split(flat, layout.sizes), layout.shapes, layout.dtypes, strict=True)
-    return [ops.cast(ops.reshape(piece, shape), dtype.name) for piece, shape, dtype in pieces]
-
-
-def flatten(arrays: Sequence[Tensor]) -> Tensor:
-    return ops.concatenate([ops.reshape(ops.cast(one, "float32"), (-1,)) for one in arrays])
 
 
 def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:

@@ -8,9 +8,9 @@ import numpy as np
 
 from fedinspect.arrays import Array, Rows, joined
 from fedinspect.models.keras import optimizers, runtime
-from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.network import Network, Pieces
 from fedinspect.models.keras.row_wise import train_row_wise
-from fedinspect.models.keras.runtime import Tensor, ops
+from fedinspect.models.keras.runtime import Tensor, keras, ops
 from fedinspect.models.keras.steps import plan_steps, runs_of_steps
 from fedinspect.models.model import Part, Recipe, Trained
 
@@ -19,6 +19,7 @@ class _Terms(NamedTuple):
     """Which optional parts a compiled step has. Each would cost a pass over the weights."""
 
     pull: bool
+    correction: bool
     momentum: bool
     clipping: bool
 
@@ -47,14 +48,14 @@ def train_together(
 
     first = starts if count > 1 else part.take(starts[0])[None]
     start = ops.convert_to_tensor(np.broadcast_to(first, (count, first.shape[1])), "float32")
-    state = (start, *optimizers.first_state(network, recipe, start), np.zeros(count, np.float32))
+    moments = optimizers.first_state(network, recipe, count, first.shape[1])
+    state = (start, np.zeros(count, np.float32), *moments)
     settings = np.array(
         [recipe.weight_decay, recipe.proximal_mu, recipe.momentum, recipe.clip_norm or 0],
         np.float32,
     )
-    terms = _Terms(
-        bool(settings[:2].any()) or corrected, bool(recipe.momentum), bool(recipe.clip_norm)
-    )
+    pull = bool(settings[:2].any()) or corrected
+    terms = _Terms(pull, corrected, bool(recipe.momentum), bool(recipe.clip_norm))
     word_rate = recipe.embedding_learning_rate or recipe.learning_rate or 0.0
     count_of_rates = start.shape[1] if recipe.embedding_learning_rate else 1
     rates = np.full(count_of_rates, recipe.learning_rate or 0.0, np.float32)
@@ -66,7 +67,7 @@ def train_together(
         run = _compiled_steps(network, recipe.optimizer, terms, len(starts) > 1, steps.static)
         state = run(*state, *constants, steps.bounds, settings, *batches)
 
-    trained, losses = np.asarray(state[0]), np.asarray(state[3])
+    trained, losses = np.asarray(state[0]), np.asarray(state[1])
     losses = losses / (np.array([len(rows) for rows in clients]) * recipe.epochs)
     unused_decay = (1 - word_rate * recipe.weight_decay) ** len(plan)
     return [
@@ -79,51 +80,65 @@ def train_together(
 def _compiled_steps(
     network: Network, optimizer: str, terms: _Terms, shared_rows: bool, static: bool
 ) -> Callable[..., Any]:
-    def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
-        *first_state, start, rates, correction, bounds, settings, seeds, present = arguments[:11]
-        y, *x = arguments[11:]
+    moments = optimizers.state_signature(network, optimizer, terms.momentum)
+
+    def moving(pieces: Pieces) -> Pieces:
+        return [pieces[at] for at in network.moving]
+
+    def replaced(pieces: Pieces, moved: Pieces) -> Pieces:
+        new = dict(zip(network.moving, moved, strict=True))
+        return [new.get(at, piece) for at, piece in enumerate(pieces)]
+
+    def steps(stack: Tensor, total: Tensor, *arguments: Tensor) -> tuple[Tensor, ...]:
+        first_state, rest = list(arguments[: len(moments)]), arguments[len(moments) :]
+        start, rates, correction, bounds, settings, seeds, present, y, *x = rest
         decay, mu, momentum, clip_norm = ops.unstack(settings)
 
-        def step(at: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
-            weights, *moments, total = state
-            counts = ops.sum(ops.sign(present[at]), axis=1)
+        def adjusted(slopes: Pieces, weights: Pieces) -> Pieces:
+            if network.loss_scale != 1:  # as Keras does, a step that overflows is skipped
+                finite = ops.all(ops.stack([ops.all(ops.isfinite(one)) for one in slopes]))
+                slopes = [ops.where(finite, one / network.loss_scale, 0.0) for one in slopes]
+            if terms.clipping:
+                length = ops.sqrt(sum(ops.sum(ops.square(one), 1, True) for one in slopes))
+                slopes = [one * (clip_norm / ops.maximum(length, clip_norm)) for one in slopes]
+            if terms.pull:
+                pulled = zip(slopes, weights, anchors, corrections, strict=True)
+                slopes = [one + (mu * (at - anchor) + more) for one, at, anchor, more in pulled]
+            return slopes
 
-            def loss(weights: Tensor) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        def step(at: Tensor, *state: Any) -> tuple[Any, ...]:
+            pieces, total, own = state
+            weights, counts = moving(pieces), ops.sum(ops.sign(present[at]), axis=1)
+
+            def loss(weights: Pieces) -> tuple[Tensor, tuple[Tensor, Pieces]]:
                 batch = [one[at] for one in x], y[at], present[at], seeds[at]
-                means, updated = _losses(network, weights, *batch, shared_rows)
+                means, updated = _losses(network, replaced(pieces, weights), *batch, shared_rows)
                 return ops.sum(means) * network.loss_scale, (means, updated)
 
-            slope, (means, updated) = runtime.gradient(loss, weights)
-            if network.loss_scale != 1:  # as Keras does, a step that overflows is skipped
-                slope = ops.where(ops.all(ops.isfinite(slope)), slope / network.loss_scale, 0.0)
-            if terms.clipping:
-                moving = (
-                    slope if network.trainable is None else ops.where(network.trainable, slope, 0.0)
-                )
-                length = ops.sqrt(ops.sum(ops.square(moving), axis=1, keepdims=True))
-                slope *= clip_norm / ops.maximum(length, clip_norm)
-            if terms.pull:
-                slope += mu * (weights - start) + correction
+            slopes, (means, updated) = runtime.gradient(loss, weights)
             count = ops.cast(bounds[0] + at + 1, "float32")
             optional = decay if terms.pull else None, momentum if terms.momentum else None
-            moved, *moments = optimizers.step(
-                network, optimizer, weights, slope, moments, count, rates, *optional
+            moved, own = optimizers.step(
+                network, optimizer, weights, adjusted(slopes, weights), own, count, rates, *optional
             )
-            if network.trainable is not None:
-                moved = ops.where(network.trainable, moved, updated)
             if network.stackable and not shared_rows:  # a client with fewer batches has finished
-                moved = ops.where(counts[:, None] > 0, moved, weights)
-            pairs = zip((moved, *moments, total + means * counts), state, strict=True)
-            return at + 1, *(ops.reshape(new, ops.shape(old)) for new, old in pairs)
+                pairs = zip(moved, weights, strict=True)
+                moved = [ops.where(counts[:, None] > 0, new, old) for new, old in pairs]
+            new = replaced(updated, moved), total + means * counts, list(own)
+            return at + 1, *keras.tree.map_structure(_shaped_like, new, state)
 
-        return tuple(ops.while_loop(lambda at, *_: at < bounds[1], step, (0, *first_state)))[1:]
+        anchors = moving(network.pieces(start))
+        corrections = moving(network.pieces(correction)) if terms.correction else [0] * len(anchors)
+        first = 0, network.pieces(stack), total, first_state
+        _, pieces, total, own = ops.while_loop(lambda at, *_: at < bounds[1], step, first)
+        return ops.concatenate(pieces, 1), total, *own
 
     stack = network.stack_shape
     slots = (None, 1 if shared_rows else stack[0], None)
     signature = [
         (stack, "float32"),
-        *[((stack[0], None), "float32")] * 2,
         (stack[:1], "float32"),
+        *moments,
         (stack, "float32"),
         *[((None,), "float32")] * 2,
         ((2,), "int32"),
@@ -135,24 +150,28 @@ def _compiled_steps(
     return runtime.compiled(steps, signature, static)
 
 
+def _shaped_like(new: Tensor, old: Tensor) -> Tensor:
+    """A loop's graph must know that its state keeps its shape."""
+    return ops.reshape(new, ops.shape(old))
+
+
 def _losses(
     network: Network,
-    stack: Tensor,
+    stack: Pieces,
     x: list[Tensor],
     y: Tensor,
     present: Tensor,
     seeds: Tensor,
     shared_rows: bool,
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Pieces]:
     """Each weight vector's loss on its batch, and the stack with its statistics updated."""
     first = [one[0] for one in x]
     if not network.stackable:
-        flat = ops.reshape(stack, (-1,))
-        loss, updated = network.training_loss(flat, first, y[0], present[0], seeds[0])
-        return ops.reshape(loss, (1,)), ops.reshape(updated, (1, -1))
+        loss, updated = network.training_loss(stack, first, y[0], present[0], seeds[0])
+        return ops.reshape(loss, (1,)), updated
     # Stackable networks have no dropout, statistics, regularisers or loss of their own.
     if shared_rows:
         outputs = ops.vectorized_map(lambda weights: network.apply(weights, first), stack)
     else:
-        outputs = ops.vectorized_map(lambda own: network.apply(own[0], own[1:]), (stack, *x))
+        outputs = ops.vectorized_map(lambda own: network.apply(*own), (stack, x))
     return network.mean_loss(outputs, y, present), stack
