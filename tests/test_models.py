@@ -19,6 +19,7 @@ from fedinspect.models.bert.network import BertNetwork
 from fedinspect.models.keras import runtime
 from fedinspect.models.keras.adapter import KerasNetwork
 from fedinspect.models.keras.builtin import build_model
+from fedinspect.models.keras.dropout import dropout
 from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.models.keras.training import Recipe, train, train_together
 from fedinspect.models.tasks import Classification
@@ -237,12 +238,10 @@ def test_bfloat16_training_stays_near_float32_and_is_not_the_same(bert, texts):
 
 
 def test_dropout_drops_its_share_and_follows_its_seed():
-    masks = [
-        np.asarray(runtime.dropout(keras.ops.ones(100_001), 0.1, seed, 0)) for seed in (1, 1, 2)
-    ]
+    masks = [np.asarray(dropout(keras.ops.ones(100_001), 0.1, seed, 0)) for seed in (1, 1, 2)]
     assert (masks[0] == 0).mean() == pytest.approx(0.1, abs=0.004)
     assert masks[0].mean() == pytest.approx(1, abs=0.005)
-    many = np.array([runtime.dropout(keras.ops.ones(20_000), 0.1, seed, 0) for seed in range(300)])
+    many = np.array([dropout(keras.ops.ones(20_000), 0.1, seed, 0) for seed in range(300)])
     assert (many == 0).mean() == pytest.approx(0.1, abs=0.0006)
     assert many.mean() == pytest.approx(1, abs=0.001)
     assert (masks[0] == masks[1]).all()

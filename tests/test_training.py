@@ -12,7 +12,10 @@ from tiny import run, timeless, weights_of
 
 import fedinspect
 from fedinspect import InputError
-from fedinspect.arrays import flatten
+from fedinspect.arrays import Rows, flatten
+from fedinspect.models.model import Recipe
+from fedinspect.models.tasks import Regression
+from fedinspect.models.users import as_model
 
 X = np.random.default_rng(0).normal(size=(200, 6)).astype("float32")
 Y = (X[:, 0] > 0) + (X[:, 1] > 1) * 1
@@ -233,3 +236,23 @@ def test_a_module_with_dropout_and_convolutions_repeats_on_any_number_of_threads
     )
     assert timeless(one) == timeless(two)
     assert type(one.model.drop) is torch.nn.Dropout
+
+
+def test_a_keras_dropout_layer_drops_its_share_in_training_and_is_left_as_it_was():
+    layers = [keras.layers.Dropout(0.3), keras.layers.Dense(1, use_bias=False)]
+    model = keras.Sequential([keras.Input((4000,)), *layers])
+    model.set_weights([np.zeros((4000, 1))])
+    rows = Rows(np.ones((2, 4000), np.float32), np.ones((2, 1), np.float32))
+    ours = as_model(model, rows.x, Regression(("y",)))
+    recipe = Recipe(optimizer="sgd", learning_rate=0.5)
+
+    # From zero, one step on one row of ones moves each weight by its input after dropout.
+    first, again, other = (
+        ours.train(ours.initial[None], [rows[:1]], recipe, [s]) for s in (1, 1, 2)
+    )
+    moved = first[0].weights
+    assert np.unique(moved) == pytest.approx([0, 1 / 0.7])
+    assert (moved == 0).mean() == pytest.approx(0.3, abs=0.03)
+    assert (moved == again[0].weights).all()
+    assert (moved != other[0].weights).any()
+    assert "call" not in vars(layers[0])

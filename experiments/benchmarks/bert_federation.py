@@ -4,9 +4,9 @@ from argparse import Namespace
 
 import federations
 import pandas as pd
-from race import race, timed
+from race import race
 
-ROUNDS = 3
+ROUNDS = 4
 
 
 def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[list[tuple], tuple]:
@@ -18,20 +18,6 @@ def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[lis
     )
 
 
-def ours(given: Namespace) -> dict:
-    import numpy as np
-
-    found = federations.ours("bert", *data(given), ROUNDS)
-    square = np.ones((2048, 2048), np.float32)
-    peak = 2 * 2048**3 / min(timed(lambda: square @ square, 5))
-    # A full layer's products for 128 tokens, forward and back. The last layer's are negligible.
-    useful = 5 * given.size * 3 * 2 * 128 * (12 * 128**2 + 2 * 128 * 128)
-    return found | {
-        "matrix GFLOP/s": round(peak / 1e9),
-        "share of it": round(useful / min(found["seconds"]) / peak, 2),
-    }
-
-
 def peer(run: object, given: Namespace) -> dict:
     from torch_models import tokenise
 
@@ -39,10 +25,11 @@ def peer(run: object, given: Namespace) -> dict:
 
 
 if __name__ == "__main__":
-    peers = {
+    contenders = {
+        "ours": lambda given: federations.ours("bert", *data(given), ROUNDS),
         "bfloat16": lambda given: federations.ours("bert", *data(given), ROUNDS, policy="bfloat16"),
         "threads": lambda given: peer(federations.threads, given),
         "pfl": lambda given: peer(federations.pfl, given),
         "flower": lambda given: peer(federations.flower, given),
     }
-    race(__doc__, {"ours": ours, **peers}, size=352)
+    race(__doc__, contenders, size=352)

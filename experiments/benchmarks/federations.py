@@ -6,6 +6,7 @@ Each gives seconds a round.
 import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from unittest.mock import patch
 
 import numpy as np
@@ -19,10 +20,14 @@ def ours(
     test: tuple,
     rounds: int,
     module: bool = False,
+    built: bool = False,
     policy: str = "float32",
     **federation: object,
 ) -> dict:
-    """With a Keras model under that `policy`, or with the peers' PyTorch `module`."""
+    """With a Keras model under that `policy`, or with the peers' PyTorch `module`.
+
+    A Keras model that is `built` beforehand has started TensorFlow with its default threads.
+    """
     from flwr.serverapp.strategy import FedAvg
 
     import fedinspect
@@ -46,7 +51,7 @@ def ours(
         else:
             from keras_models import build
 
-            start = build(kind, policy)
+            start = build(kind, policy) if built else partial(build, kind, policy)
     elif policy != "float32":
         config["training"] = {"precision": "bfloat16"}
     with patch.object(FedAvg, "configure_train", timed):

@@ -1,10 +1,8 @@
 """The benchmarks' models, as a user of Keras writes them."""
 
+import keras
+from keras import layers
 from recipes import EMBEDDING, UNITS, WORDS, mlp_start
-
-from fedinspect.models.keras.runtime import keras
-
-layers = keras.layers
 
 
 def build(kind: str, policy: str = "float32") -> keras.Model:

@@ -39,6 +39,7 @@ if __name__ == "__main__":
     contenders = {
         "ours": partial(contender, federations.ours, secure=False),
         "bfloat16": partial(contender, federations.ours, policy="mixed_bfloat16", secure=False),
+        "built": partial(contender, federations.ours, built=True, secure=False),
         "module": partial(contender, federations.ours, module=True, secure=False),
         "threads": partial(contender, federations.threads),
         "pfl": partial(contender, federations.pfl),

@@ -38,6 +38,8 @@ class LocalPool:
     def __init__(self, workers: int | None = None) -> None:
         self.size = workers or min(cores(), _MOST_DEFAULT_THREADS)
         self._most = workers or 2 * self.size - 1
+        # A new thread would copy the model, and plan its convolutions, all over again.
+        self._idle: dict[int, ThreadPoolExecutor] = {}
 
     def share(self, value: Any) -> Any:
         return value
@@ -48,7 +50,8 @@ class LocalPool:
         if self.size == 1 or not threads:
             yield from (function(*shared, item) for item in items)
             return
-        executor = ThreadPoolExecutor(self._threads(operator.length_hint(items)))
+        count = self._threads(operator.length_hint(items))
+        executor = self._idle.pop(count, None) or ThreadPoolExecutor(count)
         pending: deque[Future[T]] = deque()
         try:
             for item in items:
@@ -59,7 +62,10 @@ class LocalPool:
             while pending:
                 yield pending.popleft().result()
         finally:
-            executor.shutdown(wait=False, cancel_futures=True)
+            if pending:
+                executor.shutdown(wait=False, cancel_futures=True)
+            else:
+                self._idle[count] = executor
 
     def _threads(self, tasks: int) -> int:
         """A few more than the cores, where the last tasks would otherwise leave cores idle."""

@@ -5,7 +5,8 @@ import math
 from collections.abc import Mapping
 
 from fedinspect.models.bert.config import PADDING, WORDS, BertConfig
-from fedinspect.models.keras.runtime import Tensor, dropout, ops
+from fedinspect.models.keras.dropout import dropout
+from fedinspect.models.keras.runtime import Tensor, ops
 
 ACTIVATIONS = {
     "gelu": lambda x: 0.5 * x * (1.0 + ops.erf(x * math.sqrt(0.5))),

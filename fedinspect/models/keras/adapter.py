@@ -12,6 +12,7 @@ import numpy as np
 from fedinspect.arrays import Array, Inputs, Layout, each_input, flatten
 from fedinspect.errors import InputError
 from fedinspect.models.keras import copies, runtime
+from fedinspect.models.keras.dropout import quick_dropout
 from fedinspect.models.keras.network import Network, Pieces, as_piece
 from fedinspect.models.keras.runtime import Tensor, keras, ops
 from fedinspect.models.model import Exported
@@ -153,7 +154,8 @@ class KerasNetwork(Network):
     def training_loss(
         self, weights: Pieces, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
     ) -> tuple[Tensor, Pieces]:
-        outputs, updated, penalties = self._call(weights, x, seed)
+        with quick_dropout(copies.layers(self.model)):
+            outputs, updated, penalties = self._call(weights, x, seed)
         if self._loss is None:
             loss = self.mean_loss(self._as_tasks(outputs), y, present)
         elif isinstance(self._loss, keras.Loss):

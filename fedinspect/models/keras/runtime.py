@@ -138,19 +138,22 @@ def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
     return list(tf.split(flat, [*sizes[:-1], -1], axis=-1))
 
 
-def dropout(inputs: Tensor, rate: float, seed: Tensor, stream: int) -> Tensor:
-    """Dropout from few random bits a value, since drawing them is most of its cost."""
+def kept(inputs: Tensor, rate: float, seed: Tensor, stream: Tensor) -> Tensor:
+    """Which of the values dropout keeps, from one or two random bytes for each."""
     if ON_JAX:
         key = jax.random.fold_in(jax.random.key(seed), stream)
-        keep = jax.random.bits(key, inputs.shape, "uint16") >= round(rate * 2**16)
-    else:
-        count = tf.size(inputs)
-        words = tf.random.stateless_uniform([count // 4 + 1], [seed, stream], None, None, "int32")
-        draws = tf.reshape(tf.bitcast(words, "int8"), [-1])
-        # The spare byte rounds the threshold up or down, so that the rate is right to 16 bits.
-        edge = (round(rate * 2**16) - 2**15 + 128 + tf.cast(draws[-1], "int32")) // 256
-        keep = tf.reshape(draws[:count], tf.shape(inputs)) >= tf.cast(tf.minimum(edge, 127), "int8")
-    return inputs * (ops.cast(keep, inputs.dtype) * (1 / (1 - rate)))
+        return jax.random.bits(key, inputs.shape, "uint16") >= round(rate * 2**16)
+    count = tf.size(inputs)
+    words = tf.random.stateless_uniform([count // 4 + 1], [seed, stream], None, None, "int32")
+    draws = tf.reshape(tf.bitcast(words, "int8"), [-1])
+    # The spare byte rounds the threshold up or down, so that the rate is right to 16 bits.
+    edge = (round(rate * 2**16) - 2**15 + 128 + tf.cast(draws[-1], "int32")) // 256
+    return tf.reshape(draws[:count], tf.shape(inputs)) >= tf.cast(tf.minimum(edge, 127), "int8")
+
+
+def is_dense(tensor: Tensor) -> bool:
+    """Whether it is neither ragged nor sparse."""
+    return ON_JAX or isinstance(tensor, tf.Tensor)
 
 
 def stateless(kind: type[keras.Optimizer]) -> type[keras.Optimizer]:
