@@ -209,7 +209,6 @@ def test_a_recurrent_model_trains_alike_with_and_without_xla(monkeypatch):
         config = {"federation": {"clients": 2, "rounds": 1}}
         return weights_of(fedinspect.run(config, data=(x, x[:, -1] % 2), model=model))
 
-    monkeypatch.setattr("fedinspect.models.keras.runtime.XLA_SIDE_BY_SIDE", True)
     compiled = trained()
     monkeypatch.setattr("fedinspect.models.keras.adapter._is_recurrent", lambda *_: False)
     assert compiled == pytest.approx(trained(), abs=1e-5)

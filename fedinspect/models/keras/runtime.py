@@ -79,8 +79,10 @@ with _native_logs_hidden(), patch.dict(os.environ, _AT_START | dict(os.environ))
 
 # XLA compiles once for each shape: a gain on a GPU, a loss on a CPU.
 STATIC_SHAPES = ON_JAX or HAS_GPU
-# It runs a program on its device's threads, so clients side by side need a device each.
-XLA_SIDE_BY_SIDE = bool(_devices)
+# It runs a program on its device's threads, so clients side by side need several, or a device each.
+XLA_SIDE_BY_SIDE = not STATIC_SHAPES and (
+    bool(_devices) or tf.config.threading.get_intra_op_parallelism_threads() != 1
+)
 
 _tracing = threading.Lock()
 _idle_devices: LifoQueue[str] = LifoQueue()
@@ -133,6 +135,8 @@ def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tu
 
 def split(flat: Tensor, sizes: list[int]) -> list[Tensor]:
     """Cut the last axis into pieces; the final piece takes whatever is left."""
+    if len(sizes) == 1:
+        return [flat]
     if ON_JAX:
         return list(ops.split(flat, list(accumulate(sizes[:-1])), axis=-1))
     return list(tf.split(flat, [*sizes[:-1], -1], axis=-1))
