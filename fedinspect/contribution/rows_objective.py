@@ -107,16 +107,11 @@ class RowsObjective(Objective):
         return self._evaluation(self.task.trivial(self.data.y))
 
     def outcomes(self, weights: Array | None) -> Outcomes:
-        labels = self.data.y
         if weights is None:
-            outputs = self.task.trivial(labels)[None]
-        else:
-            outputs = self.evaluator.outputs(np.stack([self.part.take(one) for one in weights]))
-        losses = -self.task.metrics[0](labels, outputs)
-        # A federation that diverged to NaN is worth what guessing is.
-        outputs[~np.isfinite(losses)] = self.task.trivial(labels)
-        found = self._headline.weighted(labels, outputs, self._draws).clip(0)
-        return Outcomes(found[:, 0], found[:, 1:], np.nan_to_num(losses, nan=np.inf))
+            return Outcomes(*self._outcomes(self.task.trivial(self.data.y)[None]))
+        parts = np.stack([self.part.take(one) for one in weights])
+        batches = map(self.evaluator.outputs, self.batches(parts, parts.shape[1]))
+        return Outcomes(*map(np.concatenate, zip(*map(self._outcomes, batches), strict=True)))
 
     def values_of_sums(self, start: Array, changes: Array) -> Callable[[Array], Array]:
         shared = self._shared, self._pool.share((start, changes))
@@ -132,7 +127,7 @@ class RowsObjective(Objective):
         return np.concatenate(list(self._pool.map(_Utility.values, stacks, self._shared)))
 
     def batches(self, items: Array, size: int) -> list[Array]:
-        fitting = _VALUES_IN_BATCH / (size + 32 * len(self.data))
+        fitting = _VALUES_IN_BATCH / (size + max(32, 2 * self.task.units) * len(self.data))
         step = max(1, int(min(fitting, _MULTIPLICATIONS_IN_BATCH / self.evaluator.cost)))
         return [items[at : at + step] for at in range(0, len(items), step)]
 
@@ -146,6 +141,14 @@ class RowsObjective(Objective):
         draws = generator("bootstrap").exponential(size=(len(self.data), 1 + BOOTSTRAP_DRAWS))
         draws[:, 0] = 1
         return draws / draws.sum(axis=0)
+
+    def _outcomes(self, outputs: Array) -> tuple[Array, Array, Array]:
+        labels = self.data.y
+        losses = -self.task.metrics[0](labels, outputs)
+        # A federation that diverged to NaN is worth what guessing is.
+        outputs[~np.isfinite(losses)] = self.task.trivial(labels)
+        found = self._headline.weighted(labels, outputs, self._draws).clip(0)
+        return found[:, 0], found[:, 1:], np.nan_to_num(losses, nan=np.inf)
 
     def _evaluation(self, outputs: Array) -> Evaluation:
         labels = self.data.y

@@ -16,6 +16,7 @@ from fedinspect.models import metrics
 from fedinspect.models.metrics import Metric
 
 LOSS = "loss"
+_SAFE_EXPONENT = 80  # whose exponential even float32 holds
 _SURE = 5.0  # the logit of a model that is nearly certain
 
 
@@ -90,7 +91,10 @@ class Classification(Task):
     )
 
     def normalised(self, outputs: Array) -> Array:
-        return log_softmax(outputs, axis=-1)
+        if not max(outputs.max(initial=0), -outputs.min(initial=0)) < _SAFE_EXPONENT:
+            return log_softmax(outputs, axis=-1)
+        # Finding each row's largest, which only large logits need, would be most of the work.
+        return outputs - np.log(np.einsum("...u->...", np.exp(outputs)))[..., None]
 
     def predictions(self, outputs: Array) -> Array:
         return np.exp(outputs)

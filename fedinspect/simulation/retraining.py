@@ -46,7 +46,7 @@ _COST_OF_A_MESSAGE, _COST_OF_A_STEP, _COST_OF_A_STACKED_STEP = 1e8, 2e7, 2e5
 _COST_OF_A_WEIGHT = 40
 _QUICK_SECONDS, _MOST_SECONDS = 10, 60
 _MOST_FEDERATIONS = 4096
-_WEIGHTS_IN_STACK, _LARGEST_STACK = 4_000_000, 128
+_WEIGHTS_IN_STACK, _USUAL_STACK, _LARGEST_STACK = 4_000_000, 128, 512
 # Of the whole run's movement. Secure aggregation's rounding can grow to this over many rounds.
 _SAME_MODEL = 0.02
 
@@ -187,7 +187,9 @@ class Retraining:
             start = (
                 self._start_for(seed) if repeat and self._start_for else to_flat(blueprint.start)
             )
-            size = max(1, min(_LARGEST_STACK, _WEIGHTS_IN_STACK // len(start)))
+            # Larger stacks spread each call's cost wider, but leave fewer tasks for the workers.
+            size = min(max(_USUAL_STACK, len(coalitions) // 4), _LARGEST_STACK)
+            size = max(1, min(size, _WEIGHTS_IN_STACK // len(start)))
             count = math.ceil(len(coalitions) / (size if can_stack(blueprint) else 1))
             tasks += [(piece, seed, start) for piece in np.array_split(np.array(coalitions), count)]
             repeats += [repeat] * count
