@@ -8,9 +8,7 @@ from contextlib import ExitStack, contextmanager
 
 from threadpoolctl import threadpool_limits
 
-# glibc reuses blocks up to the size of the largest that it has freed, and at most 32 MiB. Larger
-# ones it hands back to the system, so that every training step would fault their pages in again.
-_LARGEST_REUSED = 31 * 2**20
+from fedinspect.machine import reuse_freed_memory
 
 
 @contextmanager
@@ -35,5 +33,5 @@ def quiet_and_steady(one_thread: bool = True) -> Iterator[None]:
             if (torch := sys.modules.get("torch")) is not None:
                 undo.callback(torch.set_num_threads, torch.get_num_threads())
                 torch.set_num_threads(1)
-        bytes(_LARGEST_REUSED)
+        reuse_freed_memory()
         yield

@@ -28,7 +28,7 @@ from fedinspect.simulation.blueprint import train_round
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes, NodeSetup
 from fedinspect.strategies import Scored
-from fedinspect.strategies.scored import Oracle
+from fedinspect.strategies.participants import Oracle
 from fedinspect.workers import LocalPool
 
 

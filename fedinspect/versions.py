@@ -34,6 +34,11 @@ def own_code(*packages: str) -> str:
     return digest_of_files((f for folder in folders for f in folder.rglob("*.py")), *libraries)
 
 
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
 def digest_of_files(files: Iterable[Path], *texts: str) -> str:
     """A digest of their contents, wherever they lie and whatever their line endings."""
     parts = sorted(file.read_bytes().replace(b"\r\n", b"\n") for file in files)

@@ -13,6 +13,7 @@ from flwr.serverapp.strategy import Strategy
 from .legacy import LegacyAdapter
 from .privacy import Adaptive, CentralPrivacy
 from .sum_only import why_not_sum_only
+from .wrapper import layers
 
 FLOWERS = tuple(
     getattr(module, f"DifferentialPrivacy{side}Side{kind}Clipping")
@@ -20,6 +21,15 @@ FLOWERS = tuple(
     for side in ("Client", "Server")
     for kind in ("Fixed", "Adaptive")
 )
+
+
+def privacy_wrappers(strategy: Strategy) -> list[Any]:
+    return [one for one in layers(strategy) if isinstance(one, (CentralPrivacy, *FLOWERS))]
+
+
+def adds_noise(strategy: Strategy) -> bool:
+    """Whether it is known to. A wrapper with a budget has a multiplier of None."""
+    return any(one.noise_multiplier != 0 for one in privacy_wrappers(strategy))
 
 
 def unwrapped(strategy: Strategy, sum_only: bool) -> tuple[Strategy, dict[str, Any]]:

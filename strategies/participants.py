@@ -15,6 +15,7 @@ from fedinspect.contribution.round import Values
 from fedinspect.errors import InputError
 from fedinspect.messages.names import AFTER, ANSWER, BEFORE, QUERY, VERSION, Question, check_version
 from fedinspect.messages.records import metrics_of
+from fedinspect.report.wording import listed
 from fedinspect.secagg.graph import COLLUDING
 from fedinspect.secagg.unmasking import RoundFailedError
 
@@ -22,6 +23,19 @@ from .replay import Replay
 from .replies import LARGEST_NUMBER, exchange, sorted_out
 from .secure import SecureAggregation
 from .secure_sum import SecureSum
+
+
+@dataclass(frozen=True)
+class Oracle:
+    """What only a simulator knows and can do."""
+
+    names: Mapping[int, str]
+    update_of: Callable[[int], Array] | None = None
+    found_by: Callable[[int], Mapping[str, float]] | None = None
+    own_rows: bool = False
+    """Whether its clients have objectives, and so are asked for their reports."""
+    can_retrain: bool = False
+    local_noise: bool = False
 
 
 @dataclass
@@ -55,6 +69,21 @@ class RoundParticipants:
         if self.update_of is None:
             raise InputError("A score asked for an update, which secure aggregation hides.")
         return self.update_of(self.nodes[participant])
+
+    def mean_change(self) -> Array:
+        if self.secure is not None:
+            return self.secure.mean_update
+        pairs = enumerate(self.shares.tolist())
+        return np.asarray(sum(share * self.change(at) for at, share in pairs))
+
+    def allowance(self, names: Mapping[int, str]) -> tuple[float, str]:
+        """How many directions all nodes allow, and the note for a score that needs more."""
+        if self.secure is None:
+            return math.inf, ""
+        granted = self.secure.sum.granted
+        allowed = min(granted.values())
+        refusing = listed(sorted(names[node] for node in granted if granted[node] == allowed))
+        return allowed, f"missing in rounds in which the ScoreMod of {refusing} didn't allow it"
 
     def reports(self, wanted: Sequence[str]) -> list[Mapping[str, float]] | None:
         on_own_rows = any(name.startswith("own") for name in wanted)

@@ -4,7 +4,6 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -25,18 +24,15 @@ from fedinspect.messages.names import ANSWER, EXAMPLES, SPENT
 from fedinspect.messages.records import metrics_of, named, to_flat
 from fedinspect.messages.updates import update_of
 from fedinspect.report.result import Result
-from fedinspect.report.wording import listed
 from fedinspect.results.rounds import RoundRecord
-from fedinspect.results.run import NO_CLIENTS, RoundSummary
+from fedinspect.results.run import NO_CLIENTS
 from fedinspect.secagg.participant import projections_allowed
 from fedinspect.seeds import derive
 
 from .copies import stand_in
-from .events import nameless, note_disputes, note_later, note_training
-from .flower_privacy import FLOWERS, accounted
+from .flower_privacy import accounted, adds_noise
 from .legacy import LegacyAdapter
-from .participants import RoundParticipants
-from .privacy import CentralPrivacy
+from .participants import Oracle, RoundParticipants
 from .replay import Replay
 from .replies import has_left, weight_of
 from .score_aware import ScoreAware
@@ -44,22 +40,18 @@ from .screening import Screened, screen
 from .secure import TIMEOUT, SecureAggregation
 from .spending import privacy_after
 from .sum_only import averages, weighted_by
+from .summaries import (
+    checked_model,
+    evaluated,
+    finite_metrics,
+    nameless,
+    note_disputes,
+    note_later,
+    note_training,
+)
 from .wrapper import Aggregate, Wrapper, layers, name_of
 
 Evaluate = Callable[[int, ArrayRecord], MetricRecord | None]
-
-
-@dataclass(frozen=True)
-class Oracle:
-    """What only a simulator knows and can do."""
-
-    names: Mapping[int, str]
-    update_of: Callable[[int], Array] | None = None
-    found_by: Callable[[int], Mapping[str, float]] | None = None
-    own_rows: bool = False
-    """Whether its clients have objectives, and so are asked for their reports."""
-    can_retrain: bool = False
-    local_noise: bool = False
 
 
 class Scored(Wrapper):
@@ -181,7 +173,7 @@ class Scored(Wrapper):
         def recorded(number: int, arrays: ArrayRecord) -> MetricRecord | None:
             found = evaluate(number, arrays.copy())
             if self.history:
-                self.history[-1].on_server = _numbers(found)
+                self.history[-1].on_server = finite_metrics(found)
             return found
 
         return recorded
@@ -192,7 +184,7 @@ class Scored(Wrapper):
         if self.objective is not None:
             self.objective.bind(Layout.of(named(arrays)))
         if not self.history:
-            self.history.append(RoundRecord(summary=self._summary(0)))
+            self.history.append(RoundRecord(summary=evaluated(0, self.arrays, self.objective)))
 
     def prepare(self, clients: int, size: int) -> Plan:
         """Settle the scores for rounds of so many clients, refusing what can't be had."""
@@ -288,15 +280,14 @@ class Scored(Wrapper):
             )
             return None
         metrics = super().aggregate_evaluate(server_round, screened.replies)
-        record.evaluated = _numbers({**screened.partial_metrics, **(metrics or {})})
+        record.evaluated = finite_metrics({**screened.partial_metrics, **(metrics or {})})
         return metrics
 
     @property
     def _noise(self) -> tuple[str, ...]:
         """Where privacy noise is known to be added."""
-        wrappers: Any = [one for one in layers(self) if isinstance(one, (CentralPrivacy, *FLOWERS))]
-        central = any(one.noise_multiplier != 0 for one in wrappers)
-        return ("central",) * central + ("local",) * bool(self._oracle and self._oracle.local_noise)
+        local = bool(self._oracle and self._oracle.local_noise)
+        return ("central",) * adds_noise(self) + ("local",) * local
 
     @property
     def _inner(self) -> Strategy:
@@ -340,16 +331,16 @@ class Scored(Wrapper):
     ) -> tuple[RoundRecord, list[int]]:
         """Take on the round's model, if it made one. Also gives the nodes whose updates it has."""
         if arrays is not None:
-            self._adopt(arrays, number)
+            self.arrays = checked_model(arrays, self.arrays, number, name_of(self.strategy))
         nodes = sorted(screened.weights) if arrays is not None else []
         weights = np.array([screened.weights[node] for node in nodes], float)
         numbers = {node: at for at, node in enumerate(self.names)}
         record = RoundRecord(
-            summary=self._summary(number),
+            summary=evaluated(number, self.arrays, self.objective),
             clients=[numbers[node] for node in nodes],
             shares=(weights / weights.sum()).tolist() if nodes else [],
         )
-        record.summary.metrics = _numbers({**screened.partial_metrics, **(metrics or {})})
+        record.summary.metrics = finite_metrics({**screened.partial_metrics, **(metrics or {})})
         note_training(record.summary, self.names, screened.faults, nodes)
         if not self.asked:
             record.summary.failure = NO_CLIENTS
@@ -365,33 +356,6 @@ class Scored(Wrapper):
             return None
         twin = stand_in(self._inner)
         return twin and Replay(twin, number, self.arrays, replies)
-
-    def _adopt(self, arrays: ArrayRecord, number: int) -> None:
-        new, name = named(arrays), name_of(self.strategy)
-        if new.keys() == self.arrays.keys():
-            new = {key: new[key] for key in self.arrays}
-        if [a.shape for a in new.values()] != [tuple(a.shape) for a in self.arrays.values()]:
-            raise InputError(f"{name} gave arrays that don't have the model's shapes.")
-        if not all(np.isfinite(array).all() for array in new.values()):
-            raise InputError(
-                f"Training diverged: {name} made NaN or infinite weights in round {number}. Lower "
-                "its learning rate, or the clients'."
-            )
-        self.arrays = ArrayRecord({key: arrays[key] for key in new})
-
-    def _summary(self, number: int) -> RoundSummary:
-        if self.objective is None:
-            return RoundSummary(round=number)
-        found = self.objective.evaluate(to_flat(self.arrays))
-        if not math.isfinite(found.value):
-            raise InputError(f"Training diverged in round {number}. Lower the learning rate.")
-        return RoundSummary(
-            round=number,
-            eval=found.value,
-            loss=found.metrics.get("loss"),
-            accuracy=found.metrics.get("accuracy"),
-            headline=found.metrics.get(self.objective.headline or ""),
-        )
 
     def _score(
         self,
@@ -421,17 +385,7 @@ class Scored(Wrapper):
             asks=oracle is not None and oracle.own_rows,
             replay=replay,
         )
-        allowed, refusal = math.inf, ""
-        if self.secure is None:
-            changes = map(participants.change, range(len(nodes)))
-            mean: Any = sum(share * one for share, one in zip(record.shares, changes, strict=True))
-        else:
-            mean, granted = self.secure.mean_update, self.secure.sum.granted
-            allowed = min(granted.values())
-            refusing = sorted(self.names[node] for node in granted if granted[node] == allowed)
-            refusal = (
-                f"missing in rounds in which the ScoreMod of {listed(refusing)} didn't allow it"
-            )
+        allowed, refusal = participants.allowance(self.names)
         ends = [self.history[-1].summary.eval, record.summary.eval]
         before, after = np.array(ends, float).tolist()
         first = to_flat(start)
@@ -443,7 +397,7 @@ class Scored(Wrapper):
             start=first,
             end=to_flat(self.arrays),
             previous=to_flat(self.previous) if self.previous else first,
-            mean_change=mean,
+            mean_change=participants.mean_change(),
             before=before,
             after=after,
             budget=self.plan.budget,
@@ -479,18 +433,3 @@ def _grouped(messages: Iterable[Message], number: int) -> list[Message]:
     for message in messages:
         message.metadata.group_id = str(number)
     return messages
-
-
-def _numbers(metrics: Mapping[str, Any] | None) -> dict[str, float]:
-    """The metrics that are finite numbers. A list's are numbered, as in "recall.0"."""
-    found: dict[str, float] = {}
-    for key, value in (metrics or {}).items():
-        items = (
-            {f"{key}.{at}": one for at, one in enumerate(value)}
-            if isinstance(value, list)
-            else {key: value}
-        )
-        found |= {
-            k: float(v) for k, v in items.items() if isinstance(v, int | float) and math.isfinite(v)
-        }
-    return found

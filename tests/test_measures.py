@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
+from scipy.special import log_softmax
 from sklearn.metrics.pairwise import cosine_similarity
 from sklearn.preprocessing import normalize
 from tiny import ROOT
@@ -20,6 +21,7 @@ from fedinspect.inspection.properties import fairness
 from fedinspect.inspection.properties.bootstrap import Bootstrap
 from fedinspect.inspection.properties.similarity import Similarities
 from fedinspect.inspection.words import WordVectors
+from fedinspect.models.tasks import Classification
 from fedinspect.results.run import Estimate
 
 
@@ -233,3 +235,10 @@ def test_members_drawn_at_random_are_ordinary(monkeypatch):
 
     found = [draw("generated", "random", seed, Namespace()) for seed in range(5)]
     assert sum(any(one.values()) for one in found) <= 1
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 25, 1e4])
+def test_class_outputs_are_normalised_as_scipy_does_at_any_size(scale):
+    logits = np.random.default_rng(0).normal(0, scale, (3, 20, 7))
+    found = Classification(tuple("abcdefg")).normalised(logits)
+    assert found == pytest.approx(log_softmax(logits, axis=-1), abs=1e-12)

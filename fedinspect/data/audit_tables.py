@@ -20,6 +20,7 @@ from fedinspect.data.labels import Labels, sorted_classes
 from fedinspect.data.objects import as_frame
 from fedinspect.data.table import Table, table_from_sheet
 from fedinspect.errors import InputError
+from fedinspect.versions import sha256_of
 
 _NO_LABELS = ("",)
 
@@ -132,7 +133,6 @@ def _hash(role: str, source: Any, table: Table | None) -> dict[str, str]:
     if table is None:
         return {}
     if isinstance(source, str | Path) and (path := Path(source).expanduser()).is_file():
-        with path.open("rb") as file:
-            return {f"{role}: {path.name}": hashlib.file_digest(file, "sha256").hexdigest()}
+        return {f"{role}: {path.name}": sha256_of(path)}
     pairs = sorted(zip(np.asarray(table.origins), np.asarray(table.texts), strict=True))
     return {f"{role}: origins and texts": hashlib.sha256(json.dumps(pairs).encode()).hexdigest()}

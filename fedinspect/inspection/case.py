@@ -13,7 +13,7 @@ from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.inspection.corpus import Bags, Corpus
 from fedinspect.inspection.membership.verdicts import beyond_chance
-from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin
+from fedinspect.inspection.plan import Plan, make_plan, rows_by_origin, sampled
 from fedinspect.inspection.properties.bootstrap import Bootstrap, Measure
 from fedinspect.inspection.subject import Subject
 from fedinspect.inspection.target import Target
@@ -119,8 +119,7 @@ class Case:
         else:
             origins = pd.Series(self.tables.proxies.origins)
             texts = texts[~origins.isin(origins[[rows[0] for rows in plan.calibration]]).to_numpy()]
-        order = np.argsort(pd.util.hash_array(texts, categorize=False))
-        return WordVectors(texts[order[:_REFERENCE_TEXTS]])
+        return WordVectors(texts[sampled(texts, _REFERENCE_TEXTS)])
 
     @cached_property
     def candidate_words(self) -> sparse.csr_array:

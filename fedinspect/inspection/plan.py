@@ -56,6 +56,11 @@ def rows_by_origin(table: Table, seed: int) -> dict[str, Array]:
     return dict(zip(names, np.split(order, np.cumsum(np.bincount(codes))[:-1]), strict=False))
 
 
+def sampled(texts: Array | None, most: int) -> Array:
+    """The places of so many texts, which don't depend on their order."""
+    return np.argsort(pd.util.hash_array(np.asarray(texts), categorize=False))[:most]
+
+
 def has_own_evidence(config: AuditConfig) -> bool:
     return config.evidence != AuditConfig().evidence
 

@@ -1,7 +1,6 @@
 """Whether a model can be run, for shadows and for evidence beyond its word table."""
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
 from fedinspect.arrays import Rows
@@ -9,7 +8,7 @@ from fedinspect.config import AuditConfig
 from fedinspect.data.audit_tables import AuditTables
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError
-from fedinspect.inspection.plan import has_own_evidence, has_proxies_for_shadows
+from fedinspect.inspection.plan import has_own_evidence, has_proxies_for_shadows, sampled
 from fedinspect.inspection.target import Target
 from fedinspect.models.bert.checkpoint import Bert
 
@@ -69,8 +68,7 @@ def in_models_order(model: Bert, table: Table, max_tokens: int) -> list[str]:
     from fedinspect.models.bert.network import BertNetwork
     from fedinspect.models.keras.evaluation import KerasEvaluator
 
-    order = np.argsort(pd.util.hash_array(table.texts, categorize=False))
-    sample = table[order[:_ROWS_TO_MATCH_LABELS]]
+    sample = table[sampled(table.texts, _ROWS_TO_MATCH_LABELS)]
     rows = Rows(model.tokenizer.encode(list(np.asarray(sample.texts)), max_tokens), sample.labels)
     predicted = np.exp(KerasEvaluator(BertNetwork(model), rows).predict(model.weights))
     agreement = np.eye(len(table.classes))[rows.y].T @ (predicted - predicted.mean(axis=0))

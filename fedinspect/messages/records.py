@@ -30,17 +30,20 @@ class HeldArray(FlowerArray):
     def numpy(self) -> Array:
         return view(self).copy()
 
+    def plain(self) -> FlowerArray:
+        return FlowerArray(self.dtype, self.shape, self.stype, self.data)
+
     def __reduce__(self) -> tuple[Any, ...]:
         if "data" in vars(self):
             return FlowerArray, (self.dtype, self.shape, self.stype, self.data)
-        return _held, (view(self),)
+        return _holding, (view(self),)
 
 
 # Over the wire, Flower knows an object by its class's name.
 HeldArray.__qualname__ = FlowerArray.__qualname__
 
 
-def _held(values: Array) -> HeldArray:
+def _holding(values: Array) -> HeldArray:
     return HeldArray(values)
 
 
@@ -54,8 +57,8 @@ def wrap(values: Array) -> FlowerArray:
 def view(array: FlowerArray) -> Array:
     """The array's values, read-only and not copied."""
     if "data" not in vars(array):
-        held: Array = vars(array)["values"]
-        return held
+        values: Array = vars(array)["values"]
+        return values
     data = array.data
     if array.stype != _NUMPY or data[6:8] != b"\x01\x00":
         return FlowerArray.numpy(array)
@@ -73,6 +76,13 @@ def to_record(arrays: Mapping[str, Array] | Iterable[Array], copy: bool = True) 
     for key, values in arrays.items() if isinstance(arrays, Mapping) else enumerate(arrays):
         record[str(key)] = wrap(values) if copy else HeldArray(values)
     return record
+
+
+def held(record: ArrayRecord) -> ArrayRecord:
+    """The record with its NumPy arrays as `HeldArray`s on the same memory."""
+    return ArrayRecord(
+        {key: HeldArray(view(one)) if one.stype == _NUMPY else one for key, one in record.items()}
+    )
 
 
 def views(record: ArrayRecord) -> list[Array]:

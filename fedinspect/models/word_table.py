@@ -10,6 +10,7 @@ import numpy as np
 from fedinspect.arrays import Array
 from fedinspect.models.bert.checkpoint import Bert
 from fedinspect.models.bert.tokenizer import Tokenizer
+from fedinspect.versions import sha256_of
 
 
 class BlindError(Exception):
@@ -69,8 +70,4 @@ class WordTable:
 
 
 def hashes_of(files: Iterable[Path]) -> dict[str, str]:
-    found = {}
-    for path in files:
-        with path.open("rb") as file:
-            found[path.name] = hashlib.file_digest(file, "sha256").hexdigest()
-    return found
+    return {path.name: sha256_of(path) for path in files}

@@ -8,7 +8,7 @@ import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 from fedinspect.arrays import Array
-from fedinspect.cores import cores
+from fedinspect.machine import cores
 
 _ZEROS = memoryview(bytes(393_216))  # a block
 _WORD_BYTES = 8

@@ -33,7 +33,7 @@ from fedinspect.simulation.privacy import add_what_is_not_covered
 from fedinspect.simulation.retraining import Retraining
 from fedinspect.simulation.strategy import clients_a_round
 from fedinspect.strategies import Scored, SecureAggregation
-from fedinspect.strategies.scored import Oracle
+from fedinspect.strategies.participants import Oracle
 from fedinspect.strategies.sum_only import weighted_by
 from fedinspect.workers import Pool
 

@@ -12,6 +12,7 @@ from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, Metr
 from fedinspect.errors import InputError
 from fedinspect.messages.flower_internals import FIRST_NODE, RUN_ID, Run, set_message_id
 from fedinspect.messages.names import QUERY, SECURE, TRANSIENT, Stage
+from fedinspect.messages.records import HeldArray, held
 from fedinspect.strategies.replies import SimulatedGrid
 from fedinspect.workers import LocalPool, Pool
 
@@ -140,6 +141,8 @@ class SimulationGrid(SimulatedGrid):
         cohorts = [
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
         ]
+        if not isinstance(self._pool, LocalPool):  # Ray copies bytes thrice, and arrays once
+            common = {at: held(r) if isinstance(r, ArrayRecord) else r for at, r in common.items()}
         context = common, len(self._nodes), self._run_config
         pool, host = self._pool, self._shared_host()
         if (
@@ -184,5 +187,6 @@ def _own_copy(record: ArrayRecord | ConfigRecord | MetricRecord) -> Any:
     """A record for one client alone: strategies put one record in every message."""
     own: Any = type(record)()
     for key, value in record.items():
-        own[key] = copy.copy(value)
+        # The copies of a held array share the bytes that it makes for the first of them.
+        own[key] = value.plain() if isinstance(value, HeldArray) else copy.copy(value)
     return own

@@ -20,8 +20,7 @@ from fedinspect.messages.flower_internals import mods_of
 from fedinspect.messages.names import EXAMPLES
 from fedinspect.results.run import RunRecord
 from fedinspect.seeds import generator
-from fedinspect.strategies import CentralPrivacy
-from fedinspect.strategies.flower_privacy import FLOWERS, unwrapped
+from fedinspect.strategies.flower_privacy import privacy_wrappers, unwrapped
 from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.sum_only import weighted_by
 from fedinspect.strategies.wrapper import layers
@@ -52,17 +51,13 @@ class _AppsOwnNoise(SeededPrivacyMod):
         return call_next(message, context)
 
 
-def noises_centrally(strategy: Strategy) -> bool:
-    return any(isinstance(layer, (CentralPrivacy, *FLOWERS)) for layer in layers(strategy))
-
-
 def central_settings(
     strategy: Strategy, config: FederationConfig, rounds: int
 ) -> tuple[Strategy, dict[str, Any]]:
     """The strategy without a privacy wrapper of Flower's, and any settings for ours."""
     inner, settings = unwrapped(strategy, config.sum_only)
     if (privacy := config.privacy) is not None and privacy.is_central:
-        if settings.get("noise_multiplier") or noises_centrally(inner):
+        if settings.get("noise_multiplier") or privacy_wrappers(inner):
             raise InputError("Both the strategy and federation.privacy set the server's noise.")
         if settings.get("clipping_norm", privacy.clipping_norm) != privacy.clipping_norm:
             raise InputError("The strategy and federation.privacy have different clipping norms.")

@@ -15,9 +15,10 @@ from fedinspect import plugins
 from fedinspect.config import FederationConfig
 from fedinspect.errors import InputError, suggest
 from fedinspect.models.model import Model
-from fedinspect.simulation.privacy import central_settings, frozen_arrays, noises_centrally
+from fedinspect.simulation.privacy import central_settings, frozen_arrays
 from fedinspect.strategies import CentralPrivacy, LegacyAdapter
 from fedinspect.strategies.copies import copied
+from fedinspect.strategies.flower_privacy import privacy_wrappers
 from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.statistics import SoundStatistics
 from fedinspect.strategies.sum_only import averages
@@ -75,7 +76,7 @@ def made_private(
     strategy, settings = central_settings(strategy, config, rounds)
     if statistics and (settings or config.privacy or not averages(strategy)):
         # Holding state within what clients sent would strip noise that is added further in.
-        bounded = [] if noises_centrally(strategy) else list(statistics)
+        bounded = [] if privacy_wrappers(strategy) else list(statistics)
         variances = [name for name, is_variance in statistics.items() if is_variance]
         strategy = SoundStatistics(strategy, bounded, variances)
     if not settings:

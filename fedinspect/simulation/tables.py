@@ -34,6 +34,7 @@ from fedinspect.simulation.strategy import (
 )
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
+from fedinspect.strategies.flower_privacy import adds_noise
 from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.sum_only import weighted_by, why_not_sum_only
 from fedinspect.strategies.wrapper import layers
@@ -78,7 +79,7 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
         )
     strategy = build_strategy(federation, count, model, learner.recipe.learning_rate)
     check_personal(strategy, model, config.contribution is not None)
-    noisy = federation.privacy or any(getattr(s, "noise_multiplier", 0) for s in layers(strategy))
+    noisy = federation.privacy or adds_noise(strategy)
     if noisy and config.training.class_weights == "balanced":
         raise InputError(
             'training.class_weights = "balanced" counts all clients\' labels, which would bypass '

@@ -8,7 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from threadpoolctl import threadpool_limits
 
-from fedinspect.cores import cores
+from fedinspect.machine import cores
 
 T = TypeVar("T")
 _MOST_DEFAULT_THREADS = 16

@@ -9,6 +9,7 @@ import ray
 
 from fedinspect import plugins
 from fedinspect.errors import InputError
+from fedinspect.machine import reuse_freed_memory
 
 T = TypeVar("T")
 _RETRIES = 5
@@ -59,6 +60,7 @@ class RayPool:
 
 def _run(function: Callable[..., T], references: list[Any], item: Any) -> T:
     """On a worker, which keeps the values it used last: its data, and its model with them."""
+    reuse_freed_memory()
     for reference in references:
         if reference.hex() not in _kept:
             _kept[reference.hex()] = ray.get(reference)

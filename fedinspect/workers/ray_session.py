@@ -12,8 +12,8 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from unittest.mock import patch
 
-from fedinspect.cores import cores
 from fedinspect.errors import InputError
+from fedinspect.machine import cores
 
 _CONNECT_SECONDS = 5
 _LONGEST_TEMPORARY_FOLDER = 20

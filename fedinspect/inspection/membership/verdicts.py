@@ -1,6 +1,6 @@
 """From scores to p-values, verdicts and the share of members. Pure functions of arrays."""
 
-from typing import get_args
+from typing import Any, get_args
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -57,18 +57,20 @@ def counted(verdicts: Array) -> dict[str, int]:
 
 def any_false_accusation(candidates: int, calibration: int, rate: float) -> float:
     """The chance that some of so many non-members are called members."""
-    rank = int(rate * (calibration + 1) + 1e-9)
-    return float(betabinom.sf(0, candidates, rank, calibration + 1 - rank)) if rank else 0.0
+    count = _false_calls(candidates, calibration, rate)
+    return float(count.sf(0)) if count else 0.0
 
 
 def beyond_chance(p: Array, calibration: int, level: float) -> bool:
     """Whether more p-values are at or below `level` than non-members would give."""
+    count = _false_calls(len(p), calibration, level)
+    return bool(count and count.sf((p <= level).sum() - 1) < _BEYOND_CHANCE)
+
+
+def _false_calls(among: int, calibration: int, level: float) -> Any:
+    """The distribution of how many non-members reach `level`; None if it is out of reach."""
     rank = int(level * (calibration + 1) + 1e-9)
-    if rank < 1:
-        return False
-    return bool(
-        betabinom.sf((p <= level).sum() - 1, len(p), rank, calibration + 1 - rank) < _BEYOND_CHANCE
-    )
+    return betabinom(among, rank, calibration + 1 - rank) if rank else None
 
 
 def clearing_level(p: Array, calibration: int, rate: float, least: float = 0) -> float:

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from fedinspect import plugins
 from fedinspect.arrays import Array
@@ -15,6 +14,7 @@ from fedinspect.data.labels import sorted_classes
 from fedinspect.data.table import Table
 from fedinspect.errors import InputError, suggest
 from fedinspect.inspection.case import Case
+from fedinspect.inspection.plan import sampled
 from fedinspect.inspection.properties.bootstrap import Bootstrap, distribution
 from fedinspect.inspection.properties.learned import learned
 from fedinspect.results.inspection import Learned
@@ -63,7 +63,7 @@ class FairnessInspector:
     def inspect(self, case: Case) -> dict[str, Any]:
         random, tables, size = generator(case.seed, "fairness"), case.tables, case.common_size
         name, has_attribute = _attribute(case.config, tables.proxies)
-        sample = tables.proxies[_sample(tables.proxies)]
+        sample = tables.proxies[sampled(tables.proxies.texts, _MOST_ROWS)]
         sensitive = has_attribute(sample)
         if why := _why_senseless(case.config, sample, sensitive):
             return {"learned": Learned(unknown_because=why)}
@@ -119,10 +119,6 @@ class FairnessInspector:
             ),
             "origins": {"bias": gap(shown)},
         }
-
-
-def _sample(table: Table) -> Array:
-    return np.argsort(pd.util.hash_array(np.asarray(table.texts), categorize=False))[:_MOST_ROWS]
 
 
 def _why_senseless(config: AuditConfig, table: Table, sensitive: Array) -> str | None:

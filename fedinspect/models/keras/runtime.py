@@ -14,7 +14,7 @@ from queue import LifoQueue
 from typing import Any
 from unittest.mock import patch
 
-from fedinspect.cores import cores
+from fedinspect.machine import cores
 
 Tensor = Any
 Signature = Sequence[tuple[tuple[int | None, ...], str]]

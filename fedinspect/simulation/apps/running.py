@@ -27,10 +27,11 @@ from fedinspect.simulation.blueprint import Blueprint
 from fedinspect.simulation.federation import Federation
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes, NodeSetup
-from fedinspect.simulation.privacy import frozen_arrays, local_noise, noises_centrally
+from fedinspect.simulation.privacy import frozen_arrays, local_noise
 from fedinspect.simulation.strategy import clients_a_round, made_private
 from fedinspect.strategies import LegacyAdapter, Scored, SecureAggregation
 from fedinspect.strategies.copies import copied
+from fedinspect.strategies.flower_privacy import privacy_wrappers
 from fedinspect.strategies.sum_only import check_sum_only
 from fedinspect.strategies.wrapper import Aggregate, Wrapper, name_of
 from fedinspect.workers import Pool
@@ -120,7 +121,7 @@ class AppRun:
         names, as_given = list(given["initial_arrays"]), strategy
         frozen = frozen_arrays(strategy, federation, names)
         variances = {name: True for name in names if name.endswith("running_var")}
-        if federation.privacy or noises_centrally(strategy):
+        if federation.privacy or privacy_wrappers(strategy):
             strategy = made_private(strategy, federation, rounds, frozen, variances)
         drawn = clients_a_round(strategy, len(self._names)) / len(self._names)
         reason = None if secure and config.federation.secure else self._why_not_secure(strategy)

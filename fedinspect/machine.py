@@ -1,0 +1,17 @@
+"""The cores that this process may use, and how it gets its memory."""
+
+import os
+
+_LARGEST_REUSED = 31 * 2**20
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def reuse_freed_memory() -> None:
+    """Spare each training step the page faults of fresh memory.
+
+    glibc keeps freed blocks up to the size of the largest that it has seen freed, below 32 MiB.
+    """
+    bytes(_LARGEST_REUSED)

@@ -1,0 +1,47 @@
+"""Arrays in Flower's records, against Flower's own."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from flwr.app import Array, ArrayRecord
+from flwr.common.serde import array_record_from_proto, array_record_to_proto
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
+
+from fedinspect.messages.records import to_record, view
+
+VALUES = arrays(
+    st.sampled_from(["f4", "f8", "u8", "i8", "?"]), array_shapes(min_dims=0, min_side=0)
+)
+
+
+@given(VALUES, st.booleans())
+def test_a_record_goes_over_the_wire_as_flowers_own_does(values, copied):
+    ours, theirs = to_record([values], copy=copied), ArrayRecord([values])
+    assert ours["0"].deflate() == theirs["0"].deflate()
+    assert ours.object_id == theirs.object_id
+    np.testing.assert_array_equal(
+        array_record_from_proto(array_record_to_proto(ours))["0"].numpy(), values, strict=True
+    )
+
+
+@given(VALUES)
+def test_a_held_array_survives_copying_before_and_after_it_has_bytes(values):
+    held = to_record([values], copy=False)["0"]
+    for _ in range(2):
+        for twin in (copy.copy(held), copy.deepcopy(held), pickle.loads(pickle.dumps(held))):
+            np.testing.assert_array_equal(twin.numpy(), values, strict=True)
+        assert held.data == Array(values).data
+
+
+def test_a_held_array_cannot_be_changed_through_what_it_gives_but_its_bytes_can_be_replaced():
+    held = to_record([np.ones(3)], copy=False)["0"]
+    held.numpy()[:] = 5
+    with pytest.raises(ValueError, match="read-only"):
+        view(held)[:] = 5
+    assert held.numpy().tolist() == [1, 1, 1]
+    held.data = Array(np.zeros(3)).data
+    assert held.numpy().tolist() == [0, 0, 0]
