@@ -36,7 +36,7 @@ def folder(tmp_path_factory):
     reviews()[120:1200].to_csv(folder / "proxy.csv", index=False)
     save_tiny_bert(folder / "vendor-model", head=True)
     save_tiny_bert(folder / "base-model")
-    shutil.copytree(ROOT / "experiments/apps", folder / "apps")
+    shutil.copytree(ROOT / "experiments/apps", folder / "experiments/apps")
     return folder
 
 
