@@ -246,8 +246,10 @@ def test_what_else_would_bypass_the_noise_is_refused(tmp_path):
     with pytest.raises(InputError, match="bypass"):
         run(privacy=LOCAL, settings={"training.class_weights": "balanced"})
     budgeted = CentralPrivacy(flower.FedAvg(), 1.0, total_epsilon=8.0, rounds=4)
-    with pytest.raises(InputError, match="bypass"):
-        run(strategy=budgeted, settings={"training.class_weights": "balanced"})
+    own = type("Noisy", (flower.FedAvg,), {"noise_multiplier": 1.0, "sum_only": True})()
+    for strategy in (budgeted, own):
+        with pytest.raises(InputError, match="bypass"):
+            run(strategy=strategy, settings={"training.class_weights": "balanced"})
     app = shutil.copytree(ROOT / "experiments/apps/pytorch", tmp_path / "app")
     pytest.importorskip("torch")
     code = (file := app / "digits_pytorch.py").read_text()

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
-from fedinspect.messages.records import to_record, view
+from fedinspect.messages.records import held, to_record, view
 
 VALUES = arrays(
     st.sampled_from(["f4", "f8", "u8", "i8", "?"]), array_shapes(min_dims=0, min_side=0)
@@ -30,18 +30,24 @@ def test_a_record_goes_over_the_wire_as_flowers_own_does(values, copied):
 
 @given(VALUES)
 def test_a_held_array_survives_copying_before_and_after_it_has_bytes(values):
-    held = to_record([values], copy=False)["0"]
+    array = to_record([values], copy=False)["0"]
     for _ in range(2):
-        for twin in (copy.copy(held), copy.deepcopy(held), pickle.loads(pickle.dumps(held))):
+        for twin in (copy.copy(array), copy.deepcopy(array), pickle.loads(pickle.dumps(array))):
             np.testing.assert_array_equal(twin.numpy(), values, strict=True)
-        assert held.data == Array(values).data
+        assert array == Array(values) == array
 
 
 def test_a_held_array_cannot_be_changed_through_what_it_gives_but_its_bytes_can_be_replaced():
-    held = to_record([np.ones(3)], copy=False)["0"]
-    held.numpy()[:] = 5
+    array = to_record([np.ones(3)], copy=False)["0"]
+    array.numpy()[:] = 5
     with pytest.raises(ValueError, match="read-only"):
-        view(held)[:] = 5
-    assert held.numpy().tolist() == [1, 1, 1]
-    held.data = Array(np.zeros(3)).data
-    assert held.numpy().tolist() == [0, 0, 0]
+        view(array)[:] = 5
+    assert array.numpy().tolist() == [1, 1, 1]
+    array.data = Array(np.zeros(3)).data
+    assert array.numpy().tolist() == [0, 0, 0]
+
+
+def test_bytes_that_are_no_array_travel_untouched():
+    odd = {"empty": Array("", (), "numpy.ndarray", b""), "own": Array("", (), "mine", b"trees")}
+    record = ArrayRecord({**odd, "usual": Array(np.arange(3))})
+    assert pickle.loads(pickle.dumps(held(record))) == record

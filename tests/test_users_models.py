@@ -183,10 +183,13 @@ def test_a_model_that_cannot_be_saved_is_not_lost(tmp_path):
     "optimizer",
     [
         lambda: "adam",
+        lambda: keras.optimizers.Nadam(0.02),
+        lambda: keras.optimizers.Lion(0.02),
+        lambda: keras.optimizers.Adafactor(0.02),
         lambda: keras.optimizers.RMSprop(0.03, momentum=0.5, clipnorm=0.1),
         lambda: keras.optimizers.AdamW(keras.optimizers.schedules.CosineDecay(0.1, 5), 0.3),
     ],
-    ids=["by name", "clipping", "schedule and decay"],
+    ids=["by name", "own steps", "signs", "factored", "clipping", "schedule and decay"],
 )
 def test_a_compiled_loss_and_optimiser_are_the_ones_used(optimizer):
     (x, y), model = table(40), stack((5,), layers.Dense(2, "softmax"))

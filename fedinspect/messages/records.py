@@ -11,7 +11,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord, RecordDict
 
 from fedinspect.arrays import Array, flat_dtype, flatten
 
-_NUMPY = "numpy.ndarray"
+_NUMPY, _MAGIC = "numpy.ndarray", b"\x93NUMPY\x01\x00"
 
 
 class HeldArray(FlowerArray):
@@ -33,6 +33,12 @@ class HeldArray(FlowerArray):
     def plain(self) -> FlowerArray:
         return FlowerArray(self.dtype, self.shape, self.stype, self.data)
 
+    def __eq__(self, other: object) -> bool:
+        return self.plain() == other
+
+    def __copy__(self) -> FlowerArray:
+        return self.plain() if "data" in vars(self) else HeldArray(view(self))
+
     def __reduce__(self) -> tuple[Any, ...]:
         if "data" in vars(self):
             return FlowerArray, (self.dtype, self.shape, self.stype, self.data)
@@ -44,7 +50,7 @@ HeldArray.__qualname__ = FlowerArray.__qualname__
 
 
 def _holding(values: Array) -> HeldArray:
-    return HeldArray(values)
+    return HeldArray(values.copy())  # or it would pin its place in Ray's object store
 
 
 def wrap(values: Array) -> FlowerArray:
@@ -60,7 +66,7 @@ def view(array: FlowerArray) -> Array:
         values: Array = vars(array)["values"]
         return values
     data = array.data
-    if array.stype != _NUMPY or data[6:8] != b"\x01\x00":
+    if not _is_viewable(array):
         return FlowerArray.numpy(array)
     start = 10 + int.from_bytes(data[8:10], "little")
     shape, fortran, dtype = _parsed(data[8:start])
@@ -80,9 +86,8 @@ def to_record(arrays: Mapping[str, Array] | Iterable[Array], copy: bool = True) 
 
 def held(record: ArrayRecord) -> ArrayRecord:
     """The record with its NumPy arrays as `HeldArray`s on the same memory."""
-    return ArrayRecord(
-        {key: HeldArray(view(one)) if one.stype == _NUMPY else one for key, one in record.items()}
-    )
+    readable = {key for key, one in record.items() if _is_viewable(one)}
+    return ArrayRecord({k: HeldArray(view(a)) if k in readable else a for k, a in record.items()})
 
 
 def views(record: ArrayRecord) -> list[Array]:
@@ -111,6 +116,10 @@ def only(content: RecordDict, kind: type) -> tuple[str, Any]:
     if len(found) != 1:
         raise ValueError(f"expected one {kind.__name__} in the message, not {len(found)}")
     return found[0]
+
+
+def _is_viewable(array: FlowerArray) -> bool:
+    return array.stype == _NUMPY and vars(array).get("data", _MAGIC).startswith(_MAGIC)
 
 
 @lru_cache(maxsize=1024)

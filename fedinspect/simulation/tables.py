@@ -34,7 +34,6 @@ from fedinspect.simulation.strategy import (
 )
 from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.copies import copied
-from fedinspect.strategies.flower_privacy import adds_noise
 from fedinspect.strategies.personal import Personal
 from fedinspect.strategies.sum_only import weighted_by, why_not_sum_only
 from fedinspect.strategies.wrapper import layers
@@ -79,7 +78,9 @@ def build_federation(config: Config, split: Split, learner: Learner, pool: Pool)
         )
     strategy = build_strategy(federation, count, model, learner.recipe.learning_rate)
     check_personal(strategy, model, config.contribution is not None)
-    noisy = federation.privacy or adds_noise(strategy)
+    # One with a budget has a multiplier of None.
+    multipliers = [getattr(layer, "noise_multiplier", 0) for layer in layers(strategy)]
+    noisy = federation.privacy or any(one != 0 for one in multipliers)
     if noisy and config.training.class_weights == "balanced":
         raise InputError(
             'training.class_weights = "balanced" counts all clients\' labels, which would bypass '

@@ -38,8 +38,12 @@ class LocalPool:
     def __init__(self, workers: int | None = None) -> None:
         self.size = workers or min(cores(), _MOST_DEFAULT_THREADS)
         self._most = workers or 2 * self.size - 1
-        # A new thread would copy the model, and plan its convolutions, all over again.
+        # A new thread would copy the model, and plan its convolutions, all over again. So the
+        # executor of the usual size is kept, and the last of any other.
         self._idle: dict[int, ThreadPoolExecutor] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_idle": {}}
 
     def share(self, value: Any) -> Any:
         return value
@@ -65,6 +69,8 @@ class LocalPool:
             if pending:
                 executor.shutdown(wait=False, cancel_futures=True)
             else:
+                kept = self._idle if count == self.size else {self.size}
+                self._idle = {n: one for n, one in self._idle.items() if n in kept}
                 self._idle[count] = executor
 
     def _threads(self, tasks: int) -> int:

@@ -54,7 +54,8 @@ def _cpu_devices() -> list[str]:
     if HAS_GPU or given or threads.get_intra_op_parallelism_threads() > 1:
         return []
     try:
-        devices = [tf.config.LogicalDeviceConfiguration()] * cores()
+        one_core = os.environ.get("TF_NUM_INTEROP_THREADS") == "1"  # as our Ray's workers have
+        devices = [tf.config.LogicalDeviceConfiguration()] * (1 if one_core else cores())
         tf.config.set_logical_device_configuration(cpu, devices)
     except RuntimeError:  # it has started already
         return []
@@ -167,9 +168,10 @@ def stateless(kind: type[keras.Optimizer]) -> type[keras.Optimizer]:
     """
     backend, *rest = keras.Optimizer.__mro__[1:]
     plain = next((one for one in rest if "stateless_apply" in vars(one)), backend)
-    overridden = {
+    steps = {
         name: method
         for name, method in vars(plain).items()
-        if name in vars(backend) and getattr(kind, name) is vars(backend)[name] and name[:2] != "__"
+        if name in vars(backend) and name[:2] != "__"
     }
-    return type(kind.__name__, (kind,), overridden)
+    # It comes after the class itself, whose own overrides may call `super()`.
+    return type(kind.__name__, (kind, type("Stateless", (keras.Optimizer,), steps)), {})
