@@ -56,7 +56,7 @@ def against_retraining(name: str, seed: int, given: Namespace) -> Measures:
     """Misallocations are means over the models and the rounds, and the rest are counts."""
     split, counts, wrong = federation(name, seed, given), Counter(), []
     rows = np.array([len(y) for _, y in split.clients], float)
-    models = ["cnn"] if name in FASHION else ["logistic", "mlp"]
+    models = ["logistic", "mlp"]
     for model in models:
         values = {}
         for rounds in ROUNDS:
@@ -124,7 +124,18 @@ def bert(seed: int, given: Namespace) -> Measures:
         "contribution": {"scores": ["retrained", "worth", "path"], "federations": 37, "repeats": 2},
     }
     noise = {"federation.label_noise": [0, 0, 0, 0, 0.4]}
-    frame = fedinspect.run(config, model="small-bert", settings=noise, progress=False).to_frame()
+    return misplaced(fedinspect.run(config, model="small-bert", settings=noise, progress=False))
+
+
+def convolutions(name: str, seed: int, given: Namespace) -> Measures:
+    """A small CNN for ten rounds."""
+    split = federation(name, seed, given)
+    scores = {"scores": ["retrained", "worth", "path"], "federations": 63 + 7, "repeats": 2}
+    return misplaced(run(split, "cnn", 10, seed, contribution=scores))
+
+
+def misplaced(result: fedinspect.Result) -> Measures:
+    frame = result.to_frame()
     frame["equal"], truth = 1.0, frame["retrained"].to_numpy()
     return {
         name: misallocation(frame[name].to_numpy(float), truth)
@@ -132,14 +143,13 @@ def bert(seed: int, given: Namespace) -> Measures:
     }
 
 
-SPLITS = {
-    name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *SLOW, *FASHION)
-}
+SPLITS = {name: partial(against_retraining, name) for name in (*EIGHT, *TWO_CLASSES, *SLOW)}
 CASES = SPLITS | {
     "tripled": partial(cheating, "scale"),
     "replayed": partial(cheating, "replay"),
     "stack-speed": stack_speed,
     "bert": bert,
+    **{name: partial(convolutions, name) for name in FASHION},
 }
 
 
