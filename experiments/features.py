@@ -84,9 +84,11 @@ if __name__ == "__main__":
     given = arguments(__doc__, CASES, seeds=1)
     with tempfile.TemporaryDirectory() as scratch:
         folders = {name: Path(tempfile.mkdtemp(dir=scratch)) for name in given.cases}
-        works = {name: CASES[name](folder, given) for name, folder in folders.items()}
+        works, commands = {}, {}
         # The commands come first, since a child's peak memory starts at its parent's size.
-        commands = {name: command(works[name][0], folders[name] / "command") for name in works}
+        for name, folder in folders.items():
+            works[name] = CASES[name](folder, given)
+            commands[name] = command(works[name][0], folder / "command")
         fedinspect.run({"data": {"source": "digits"}}, out=Path(scratch, "imports"))
         for name, (_, call) in works.items():
             began = time.perf_counter()

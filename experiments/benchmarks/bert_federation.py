@@ -6,8 +6,6 @@ import federations
 import pandas as pd
 from race import race
 
-ROUNDS = 4
-
 
 def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[list[tuple], tuple]:
     rows = pd.read_parquet(given.imdb).sample(clients * given.size + 1000, random_state=0)
@@ -21,13 +19,15 @@ def data(given: Namespace, encode: object = list, clients: int = 5) -> tuple[lis
 def peer(run: object, given: Namespace) -> dict:
     from torch_models import tokenise
 
-    return run("bert", *data(given, tokenise), ROUNDS)
+    return run("bert", *data(given, tokenise), given.rounds)
 
 
 if __name__ == "__main__":
     contenders = {
-        "ours": lambda given: federations.ours("bert", *data(given), ROUNDS),
-        "bfloat16": lambda given: federations.ours("bert", *data(given), ROUNDS, policy="bfloat16"),
+        "ours": lambda given: federations.ours("bert", *data(given), given.rounds),
+        "bfloat16": lambda given: federations.ours(
+            "bert", *data(given), given.rounds, policy="bfloat16"
+        ),
         "threads": lambda given: peer(federations.threads, given),
         "pfl": lambda given: peer(federations.pfl, given),
         "flower": lambda given: peer(federations.flower, given),

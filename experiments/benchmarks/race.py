@@ -45,13 +45,16 @@ def timed(work: Callable[[], object], times: int) -> list[float]:
     return laps.warm
 
 
-def race(description: str | None, contenders: dict[str, Contender], size: int) -> None:
+def race(
+    description: str | None, contenders: dict[str, Contender], size: int, rounds: int = 4
+) -> None:
     """The first contender is the one that the others are compared with."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--imdb", type=Path, help="IMDb as a table with text, label and movie")
     parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
     parser.add_argument("--kind", choices=["cnn", "lstm", "gru"], default="cnn")
     parser.add_argument("--size", type=int, default=size)
+    parser.add_argument("--rounds", type=int, default=rounds, help="of which the first is untimed")
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--only", nargs="+", default=list(contenders), choices=list(contenders))
     parser.add_argument("--inside", help=argparse.SUPPRESS)

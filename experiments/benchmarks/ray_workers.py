@@ -5,17 +5,19 @@ import os
 from argparse import Namespace
 
 import federations
-from bert_federation import ROUNDS, data
+from bert_federation import data
 from race import race
 
 
 def on_ray(given: Namespace, workers: int) -> dict:
-    return federations.ours("bert", *data(given, clients=6), ROUNDS, backend="ray", workers=workers)
+    return federations.ours(
+        "bert", *data(given, clients=6), given.rounds, backend="ray", workers=workers
+    )
 
 
 def alone(given: Namespace, clients: int) -> dict:
     os.environ["TF_NUM_INTEROP_THREADS"] = "1"
-    return federations.ours("bert", *data(given, clients=clients), ROUNDS, workers=1)
+    return federations.ours("bert", *data(given, clients=clients), given.rounds, workers=1)
 
 
 def two_bare(given: Namespace) -> dict:

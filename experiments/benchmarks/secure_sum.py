@@ -12,7 +12,7 @@ from fedinspect.messages.flower_internals import acting_as_server
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.workers import LocalPool
 
-CLIENTS, ROUNDS = 10, 4
+CLIENTS = 10
 
 
 class Host:
@@ -51,7 +51,9 @@ def ours(given: Namespace) -> dict:
         SimulationGrid(Host(app), CLIENTS, LocalPool()),
         SecureAggregation(FedAvg(fraction_evaluate=0.0)),
     )
-    result = strategy.start(grid, ArrayRecord([sent[0] * 0]), ROUNDS, evaluate_fn=lambda *_: laps())
+    result = strategy.start(
+        grid, ArrayRecord([sent[0] * 0]), given.rounds, evaluate_fn=lambda *_: laps()
+    )
     return {
         "seconds": laps.warm,
         "error": float(np.abs(result.arrays["0"].numpy() - sent.mean(0)).max()),
@@ -81,7 +83,9 @@ def secagg_plus(given: Namespace) -> dict:
         fraction_evaluate=0.0, min_fit_clients=CLIENTS, initial_parameters=start, evaluate_fn=lap
     )
     grid = SimulationGrid(Host(ClientApp(client_fn, [secaggplus_mod])), CLIENTS, LocalPool())
-    context = LegacyContext(Context(1, 1, {}, RecordDict(), {}), ServerConfig(ROUNDS), strategy)
+    context = LegacyContext(
+        Context(1, 1, {}, RecordDict(), {}), ServerConfig(given.rounds), strategy
+    )
     DefaultWorkflow(SecAggPlusWorkflow(num_shares=1.0, reconstruction_threshold=6))(grid, context)
     return {"seconds": laps.warm, "error": float(np.abs(found[0] - sent.mean(0)).max())}
 

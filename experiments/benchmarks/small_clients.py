@@ -7,8 +7,6 @@ import numpy as np
 from race import race
 from sklearn.datasets import load_digits
 
-ROUNDS = 5
-
 
 def data(given: Namespace) -> tuple[list[tuple], tuple]:
     x, y = load_digits(return_X_y=True)
@@ -21,10 +19,10 @@ def data(given: Namespace) -> tuple[list[tuple], tuple]:
 
 if __name__ == "__main__":
     contenders = {
-        "ours": lambda given: federations.ours("mlp", *data(given), ROUNDS, secure=False),
-        "threads": lambda given: federations.threads("mlp", *data(given), ROUNDS),
-        "loop": lambda given: federations.threads("mlp", *data(given), ROUNDS, workers=1),
-        "pfl": lambda given: federations.pfl("mlp", *data(given), ROUNDS),
-        "flower": lambda given: federations.flower("mlp", *data(given), ROUNDS),
+        "ours": lambda given: federations.ours("mlp", *data(given), given.rounds, secure=False),
+        "threads": lambda given: federations.threads("mlp", *data(given), given.rounds),
+        "loop": lambda given: federations.threads("mlp", *data(given), given.rounds, workers=1),
+        "pfl": lambda given: federations.pfl("mlp", *data(given), given.rounds),
+        "flower": lambda given: federations.flower("mlp", *data(given), given.rounds),
     }
-    race(__doc__, contenders, size=1000)
+    race(__doc__, contenders, size=1000, rounds=5)

@@ -15,7 +15,7 @@ from race import race
 from recipes import WORDS
 from sklearn.datasets import load_digits
 
-ROUNDS, TEST = 6, 500
+TEST = 500
 
 
 def data(given: Namespace) -> tuple[list[tuple], tuple]:
@@ -32,7 +32,7 @@ def data(given: Namespace) -> tuple[list[tuple], tuple]:
 
 
 def contender(run: object, given: Namespace, **options: object) -> dict:
-    return run(given.kind, *data(given), ROUNDS, **options)
+    return run(given.kind, *data(given), given.rounds, **options)
 
 
 if __name__ == "__main__":
@@ -44,4 +44,4 @@ if __name__ == "__main__":
         "threads": partial(contender, federations.threads),
         "pfl": partial(contender, federations.pfl),
     }
-    race(__doc__, contenders, size=50)
+    race(__doc__, contenders, size=50, rounds=6)

@@ -1,5 +1,6 @@
 """A pool on Ray's long-lived worker processes. Ray replaces a dead one and redoes its task."""
 
+import gc
 import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -74,6 +75,7 @@ def _run(function: Callable[..., T], references: list[Any], item: Any) -> T:
 def _import(modules: list[str]) -> None:
     for name in modules:
         importlib.import_module(name)
+    gc.freeze()  # or each full collection would walk all of TensorFlow
 
 
 def _send_user_code_by_value() -> None:
