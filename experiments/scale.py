@@ -109,15 +109,12 @@ def killed(given: Namespace) -> dict:
     return {"kills": kills, "equal": results[0] == results[1]}
 
 
-BUDGET = {"clipping_norm": 1.0, "total_epsilon": 8.0}
 CASES = {
     **{f"dropouts-{n}": partial(digits, n, None, rounds=1, dropout=0.3) for n in (100, 1000)},
     "sampled-10000": partial(digits, 10_000, ["path"], rounds=4, fraction=0.01),
     **{f"plain-{n}": partial(digits, n, None, rounds=2, secure=False) for n in (1000, 10_000)},
     **{f"rounds-{n}": partial(digits, 10, ["path", "i1i"], rounds=n) for n in (20, 200)},
-    "private-1000": partial(digits, 1000, None, rounds=2, secure=False, privacy=BUDGET),
     "scored-5000": partial(digits, 5000, ["path", "i1i", "l1o"], rounds=100, fraction=0.004),
-    "worth-100": partial(digits, 100, ["worth"], rounds=4),
     "path-100": partial(digits, 100, ["path"], rounds=4),
     "bert-100": bert_clients,
     "fashion-100": images,
