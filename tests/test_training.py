@@ -1,5 +1,7 @@
 """Training as users specify it, in Keras and in PyTorch, for every task."""
 
+import sys
+
 import keras
 import numpy as np
 import pytest
@@ -8,7 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import scale
-from tiny import run, timeless, weights_of
+from tiny import TESTS, isolated, run, timeless, weights_of
 
 import fedinspect
 from fedinspect import InputError
@@ -197,6 +199,25 @@ def test_a_round_without_messages_is_the_round_with_them(strategy, monkeypatch):
     assert [(c.rows, c.rounds) for c in direct.clients] == [
         (c.rows, c.rounds) for c in sent.clients
     ]
+
+
+def test_a_round_without_messages_averages_the_word_table_evenly(tiny_bert, monkeypatch):
+    def trained():
+        settings = {"model.max_tokens": 32, "data.rows": 200}
+        more = {"partition": "dirichlet", "fraction": 0.7, "secure": False}
+        return weights_of(run(None, "generated-reviews", str(tiny_bert), settings, clients=5, **more))
+
+    with monkeypatch.context() as patch:
+        patch.setattr("fedinspect.clients.trainer.Trainer._train", None)
+        direct = trained()
+    monkeypatch.setattr("fedinspect.simulation.federation.can_skip_messages", lambda _: False)
+    assert direct == pytest.approx(trained(), abs=2e-5)
+
+
+def test_what_only_jax_does():
+    pytest.importorskip("jax")
+    line = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "on_jax.py"]
+    isolated(line, env={"KERAS_BACKEND": "jax"})
 
 
 def test_a_recurrent_model_trains_alike_with_and_without_xla(monkeypatch):

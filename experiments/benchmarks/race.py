@@ -52,7 +52,7 @@ def race(
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--imdb", type=Path, help="IMDb as a table with text, label and movie")
     parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
-    parser.add_argument("--kind", choices=["cnn", "lstm", "gru"], default="cnn")
+    parser.add_argument("--kind", choices=["bert", "cnn", "lstm", "gru"], default="cnn")
     parser.add_argument("--size", type=int, default=size)
     parser.add_argument("--rounds", type=int, default=rounds, help="of which the first is untimed")
     parser.add_argument("--turns", type=int, default=2)

@@ -43,6 +43,8 @@ class Classifier(torch.nn.Module):
             return self.inner(x.permute(0, 3, 1, 2))
         if self.kind != "bert":
             return self.head(self.inner(self.words(x.long()))[0][:, -1])
+        if x.is_cuda:  # a CUDA graph has one shape, and transformers must not look into the mask
+            return self.inner(x, (x > 0)[:, None, None, :]).logits
         ids = x[:, : int(x.count_nonzero(dim=1).max())].long()
         return self.inner(ids, ids > 0).logits
 

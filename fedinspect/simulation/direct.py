@@ -1,6 +1,5 @@
 """A round without messages, where nothing but the clients' mean would ever be read from them."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +11,7 @@ from fedinspect.arrays import Array
 from fedinspect.clients.trainer import configured, training_seed
 from fedinspect.messages.flower_internals import FIRST_NODE
 from fedinspect.messages.records import to_flat, to_record
-from fedinspect.models.model import Recipe
+from fedinspect.models.model import Cohort, Recipe, Trained
 from fedinspect.simulation.blueprint import Blueprint
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes
@@ -22,7 +21,7 @@ from fedinspect.strategies.sum_only import takes_one_mean
 def can_skip_messages(blueprint: Blueprint) -> bool:
     """Whether no node hides, withholds or changes anything, and the strategy only averages."""
     setup, core = blueprint.nodes, takes_one_mean(blueprint.strategy)
-    eventful = setup.secure or setup.dropout or setup.misbehaviour or blueprint.evens_out
+    eventful = setup.secure or setup.dropout or setup.misbehaviour
     own_metrics = core is None or core.train_metrics_aggr_fn is not aggregate_metricrecords
     return blueprint.only_averages and not (eventful or own_metrics)
 
@@ -31,39 +30,32 @@ def train_directly(
     blueprint: Blueprint, grid: SimulationGrid, messages: Sequence[Message], start: ArrayRecord
 ) -> tuple[ArrayRecord, dict[int, float], float] | None:
     """The mean model, each node's rows and the mean loss; None if a client must be named."""
-    data, first = blueprint.nodes.data, messages[0]
+    data, first, nodes = blueprint.nodes.data, messages[0], grid.host
     assert data is not None
-    sizes, number = np.diff(data.training.starts).tolist(), int(first.metadata.group_id)
+    assert isinstance(nodes, Nodes)
+    sizes, number = np.diff(data.training.starts), int(first.metadata.group_id)
     clients = sorted(message.metadata.dst_node_id - FIRST_NODE for message in messages)
-    alike = defaultdict(list)
-    for client in clients:
-        alike[sizes[client].bit_length()].append(client)
-    most, rows = grid.host.cohort, sum(sizes[client] for client in clients)
-    cohorts = [own[at : at + most] for own in alike.values() for at in range(0, len(own), most)]
+    counts = np.stack([sizes, np.ones_like(sizes) if blueprint.evens_out else sizes])
     configs: Any = [blueprint.run_config, *first.content.config_records.values()]
-    mean, loss = np.zeros_like(flat := to_flat(start)), 0.0
     try:
-        shared = flat, configured(data.recipe, configs).in_round(number), number, rows
-        for part, own in grid.on_hosts(_weighted, cohorts, shared):
-            mean += part
-            loss += own
+        recipe, averager = configured(data.recipe, configs).in_round(number), nodes.averager
+        shared = to_flat(start), recipe, number, counts / counts[:, clients].sum(1, keepdims=True)
+        cohorts = averager.cohorts(clients, recipe)
+        parts = grid.on_hosts(_weighted, cohorts, shared, averager.threads)
+        mean, loss = next(parts)
+        for at, (part, own) in enumerate(parts):  # the first may be read-only
+            mean, loss = np.add(mean, part, out=mean if at else None), loss + own
     except Exception:  # it is raised again in the client's own reply, and so named
         return None
     if not np.isfinite(mean).all():
         return None
     arrays = ArrayRecord({**to_record(data.model.layout.named(mean)), **blueprint.frozen})
-    return arrays, {FIRST_NODE + client: sizes[client] for client in clients}, loss
+    return arrays, {FIRST_NODE + client: int(sizes[client]) for client in clients}, loss
 
 
-def _weighted(
-    nodes: Nodes, shared: tuple[Array, Recipe, int, int], clients: list[int]
-) -> tuple[Array, float]:
-    """Those clients' part of the mean model and of the mean loss."""
-    (start, recipe, number, rows), setup = shared, nodes.setup
-    assert setup.data is not None
-    dealt = [setup.data.training(client) for client in clients]
-    seeds = [training_seed(setup.seed, number, client) for client in clients]
-    models, losses = zip(*setup.data.model.train(start[None], dealt, recipe, seeds), strict=True)
-    shares = (np.array([len(own) for own in dealt]) / rows).astype(start.dtype)
-    part = shares[0] * models[0] if len(models) == 1 else shares @ np.stack(models)
-    return part, float(shares @ losses)
+def _weighted(nodes: Nodes, shared: tuple[Array, Recipe, int, Array], cohort: Cohort) -> Trained:
+    """That cohort's part of the mean model and of the mean loss."""
+    start, recipe, number, shares = shared
+    seeds = [training_seed(nodes.setup.seed, number, client) for client in cohort.clients]
+    own = shares[:, cohort.clients].astype(start.dtype)
+    return nodes.averager.weighted_sum(start, cohort, own, recipe, seeds)

@@ -52,10 +52,11 @@ class SimulationGrid(SimulatedGrid):
         self._shared_host = cache(partial(self._pool.share, host))
 
     def on_hosts(
-        self, function: Callable[..., T], items: Sequence[Any], shared: Any
+        self, function: Callable[..., T], items: Sequence[Any], shared: Any, threads: bool
     ) -> Iterator[T]:
         """`function(host, shared, item)` for each item, on the workers."""
-        return self._pool.map(function, items, self._shared_host(), self._pool.share(shared))
+        handles = self._shared_host(), self._pool.share(shared)
+        return self._pool.map(function, items, *handles, threads=threads)
 
     def set_run(self, run: Run) -> None:
         self._run = run

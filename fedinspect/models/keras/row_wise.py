@@ -5,54 +5,54 @@ step it came, and so whose it is. Here a step moves only its batch's rows, each 
 count of its own: a word that was seen once has moved equally far on every client.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from fedinspect.arrays import Array, Rows
+from fedinspect.arrays import Array
 from fedinspect.models.keras import optimizers, runtime
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.runtime import Tensor, ops
-from fedinspect.models.keras.steps import plan_steps, runs_of_steps
-from fedinspect.models.model import Recipe, Trained
+from fedinspect.models.keras.steps import State, Stepper, Steps
+from fedinspect.models.model import Recipe
 
 
-def train_row_wise(
-    network: Network, weights: Array, rows: Rows, recipe: Recipe, seed: int
-) -> Trained:
+class RowWiseStepper(Stepper):
     """Adam for the encoder, and the row-wise steps for the table that ends the weights."""
-    part, y = network.reach(rows.x), rows.y.astype(network.task.label_dtype)
-    encoder, words = np.split(part.take(weights).astype(np.float32), [network.words_start])
-    width = network.layout.shapes[-1][1]
-    table = np.pad(words.reshape(-1, width), ((0, 1), (0, 0)))  # the last row takes the padding
-    zeros = np.zeros_like(encoder), np.zeros_like(table), np.zeros((len(table), 1), np.float32)
-    first = ops.convert_to_tensor(encoder), ops.convert_to_tensor(table)
-    state = (*first, zeros[0], *zeros, np.float32(0))
-    rates = recipe.learning_rate, recipe.embedding_learning_rate or recipe.learning_rate
-    settings = (*rates, recipe.weight_decay, recipe.proximal_mu, recipe.clip_norm or 0)
-    run = _compiled_steps(network, any(settings[2:4]), bool(recipe.clip_norm))
-    lengths = network.lengths(rows.x)
-    plan = plan_steps(network, [rows], lengths, recipe, [seed])
-    for steps in runs_of_steps(network, plan, lengths, part.x, y, recipe, [seed]):
-        ids, touched = _renumbered(steps.inputs[0][:, 0], len(table) - 1, network.static_shapes)
-        batches = steps.seeds[:, 0], steps.present[:, 0], steps.labels[:, 0], ids, touched
-        state = run(*state, *first, steps.bounds, np.array(settings, np.float32), *batches)
-    encoder, table, *_, loss = map(np.asarray, state)
-    trained = part.put(np.concatenate([encoder, table[:-1].ravel()]), weights)
-    return Trained(trained, float(loss) / (len(rows) * recipe.epochs))
 
+    def __init__(self, network: Network, weights: Array, recipe: Recipe) -> None:
+        parts = np.split(weights, [network.words_start])
+        encoder, words = (ops.convert_to_tensor(part, "float32") for part in parts)
+        words = ops.reshape(words, (-1, network.layout.shapes[-1][1]))
+        self._spare, table = len(words), ops.pad(words, ((0, 1), (0, 0)))  # it takes the padding
+        zeros = ops.zeros_like(encoder), ops.zeros_like(table), ops.zeros((len(table), 1))
+        self.first = encoder, table, zeros[0], *zeros, np.zeros(1, np.float32)
+        rates = recipe.learning_rate, recipe.embedding_learning_rate or recipe.learning_rate
+        settings = (*rates, recipe.weight_decay, recipe.proximal_mu, recipe.clip_norm or 0)
+        self._settings = np.array(settings, np.float32)
+        self._run = _compiled_steps(network, any(settings[2:4]), bool(recipe.clip_norm))
 
-def _renumbered(ids: Array, spare: int, static: bool) -> tuple[Array, Array]:
-    """Each step's ids as places among its own rows, and those rows, filled up with `spare`."""
-    own = [np.unique(batch[batch >= 0]) for batch in ids]
-    touched = np.full((len(ids), ids[0].size if static else max(map(len, own))), spare, np.int32)
-    places = ids.copy()
-    for at, rows in enumerate(own):
-        touched[at, : len(rows)] = rows
-        np.copyto(places[at], np.searchsorted(rows, ids[at]), where=ids[at] >= 0)
-    return places, touched
+    def batches(self, steps: Steps) -> list[Array]:
+        """With ids as places among the rows that their step touches, and then those rows."""
+        *others, ids = super().batches(steps)
+        tokens = ids.reshape(*ids.shape[:2], -1)
+        order = np.argsort(tokens)
+        ordered = np.take_along_axis(tokens, order, -1)
+        new = np.diff(ordered, prepend=-1) > 0
+        ranks, places = np.cumsum(new, -1, np.int32) - 1, np.empty_like(tokens)  # padding stays -1
+        np.put_along_axis(places, order, ranks, -1)
+        most = tokens.shape[-1] if steps.static else ranks.max() + 1
+        touched = np.full((*ids.shape[:2], most), self._spare, np.int32)
+        touched[np.arange(most) <= ranks[..., -1:]] = ordered[new]
+        return [*others, places.reshape(ids.shape), touched]
+
+    def advance(self, steps: Steps, state: State, batches: Sequence[Tensor]) -> State:
+        return self._run(*state, *self.first[:2], steps.bounds, self._settings, *batches)
+
+    def result(self, state: State) -> tuple[Tensor, Tensor]:
+        return ops.concatenate([state[0], ops.ravel(state[1][:-1])])[None], state[-1]
 
 
 @lru_cache(maxsize=8)
@@ -61,7 +61,7 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
 
     def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
         *first_state, first_encoder, first_table, bounds, settings = arguments[:-5]
-        seeds, present, y, ids, touched = arguments[-5:]
+        seeds, present, y, ids, touched = (one[:, 0] for one in arguments[-5:])
         rate, word_rate, decay, mu, clip_norm = ops.unstack(settings)
 
         def step(at: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -94,13 +94,13 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
             total += found * ops.sum(ops.sign(present[at]))
             return at + 1, encoder - rate * move, table, mean, square, squares, counts, total
 
-        return tuple(ops.while_loop(lambda at, *_: at < bounds[1], step, (0, *first_state)))[1:]
+        first = bounds[1], *first_state
+        return tuple(ops.while_loop(lambda at, *_: at < bounds[2], step, first))[1:]
 
-    dense, table = ((size,), "float32"), ((None, width), "float32")
+    dense, table, slots = ((size,), "float32"), ((None, width), "float32"), (None, 1, None)
     signature = [
-        *(dense, table, dense, dense, table, ((None, 1), "float32"), ((), "float32")),
-        *(dense, table, ((2,), "int32"), ((5,), "float32")),
-        *(((None,), "int32"), ((None, None), "float32"), *network.signature(None, None)),
-        ((None, None), "int32"),
+        *(dense, table, dense, dense, table, ((None, 1), "float32"), ((1,), "float32")),
+        *(dense, table, ((3,), "int32"), ((5,), "float32")),
+        *(((None, 1), "int32"), (slots, "float32"), *network.signature(*slots), (slots, "int32")),
     ]
     return runtime.compiled(steps, signature, network.static_shapes)

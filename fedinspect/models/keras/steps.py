@@ -1,25 +1,29 @@
 """Clients' batches, laid out for compiled calls of many steps each."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, Rows, each_input
+from fedinspect.arrays import Array, Inputs, each_input
 from fedinspect.models.batches import batches
 from fedinspect.models.keras.network import Network
+from fedinspect.models.keras.runtime import Tensor
 from fedinspect.models.model import Recipe
 
 _VALUES_PER_CALL = 4_000_000
 _STATIC_STEPS_PER_CALL = 32
+State = Sequence[Tensor]
 
 
 class Steps(NamedTuple):
     """One call's batches, by (step, client, slot)."""
 
     bounds: Array
-    """The number of its first step, and how many it has."""
+    """The number of its first step, and the range of its steps that are to be taken."""
     seeds: Array
     present: Array
     """Each row's weight in the loss, which is 0 in an empty slot."""
@@ -27,6 +31,23 @@ class Steps(NamedTuple):
     inputs: list[Array]
     static: bool
     """Whether it is filled up to a shape that is worth compiling for."""
+
+
+class Stepper(ABC):
+    """Local training, as compiled calls that each take a state through some `Steps`."""
+
+    first: State
+
+    def batches(self, steps: Steps) -> list[Array]:
+        """What a call needs of its steps, each by (step, client, ...)."""
+        return [steps.seeds, steps.present, steps.labels, *steps.inputs]
+
+    @abstractmethod
+    def advance(self, steps: Steps, state: State, batches: Sequence[Tensor]) -> State: ...
+
+    @abstractmethod
+    def result(self, state: State) -> tuple[Tensor, Tensor]:
+        """The stack of weights, and each one's loss as a sum over the rows that it has seen."""
 
 
 def runs_of_steps(
@@ -40,7 +61,6 @@ def runs_of_steps(
 ) -> Iterator[Steps]:
     """The plan's steps, in runs whose batches have one shape."""
     step_seeds = (np.asarray(seeds) + 1_000_003 * np.arange(len(plan))[:, None]) % (2**31 - 1)
-    row_weights = np.array(recipe.class_weights)[y] if recipe.class_weights else np.ones(len(y))
     for steps, size, width in _calls(network, plan, lengths, x):
         slots = plan[steps, :, :size]
         static = network.static_shapes or (network.is_recurrent and size == recipe.batch_size)
@@ -48,10 +68,11 @@ def runs_of_steps(
             slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
+        row_weights = np.array(recipe.class_weights)[y[index]] if recipe.class_weights else 1
         yield Steps(
-            bounds=np.array([steps.start, steps.stop - steps.start], np.int32),
+            bounds=np.array([steps.start, 0, steps.stop - steps.start], np.int32),
             seeds=np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32),
-            present=np.where(slots >= 0, row_weights[index], 0).astype(np.float32),
+            present=np.where(slots >= 0, row_weights, 0).astype(np.float32),
             labels=y[index],
             inputs=each_input(x if lengths is None else x[:, :width], index),
             static=bool(static),
@@ -60,7 +81,7 @@ def runs_of_steps(
 
 def plan_steps(
     network: Network,
-    clients: Sequence[Rows],
+    clients: Sequence[range],
     lengths: Array | None,
     recipe: Recipe,
     seeds: Sequence[int],
@@ -69,11 +90,10 @@ def plan_steps(
     most = max(map(len, clients))
     size = recipe.batch_size if network.static_shapes else min(recipe.batch_size, most)
     plan = np.full((recipe.epochs * -(-most // size), len(clients), size), -1)
-    first = 0
     for client, (rows, seed) in enumerate(zip(clients, seeds, strict=True)):
-        own = batches(len(rows), lengths, size, recipe.epochs, seed)
-        plan[: len(own), client] = np.where(own >= 0, own + first, -1)
-        first += len(rows)
+        own_lengths = None if lengths is None else lengths[rows.start : rows.stop]
+        own = batches(len(rows), own_lengths, size, recipe.epochs, seed)
+        plan[: len(own), client] = np.where(own >= 0, own + rows.start, -1)
     return plan
 
 
@@ -92,6 +112,6 @@ def _calls(
         if lengths is not None:
             shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
     changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1
-    for first, end in zip([0, *changes], [*changes, len(plan)], strict=True):
+    for first, end in pairwise([0, *changes, len(plan)]):
         for start in range(first, end, most):
             yield slice(start, min(start + most, end)), shapes[first, 0], shapes[first, 1]
