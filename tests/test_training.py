@@ -1,5 +1,6 @@
 """Training as users specify it, in Keras and in PyTorch, for every task."""
 
+import functools
 import sys
 
 import keras
@@ -205,7 +206,9 @@ def test_a_round_without_messages_averages_the_word_table_evenly(tiny_bert, monk
     def trained():
         settings = {"model.max_tokens": 32, "data.rows": 200}
         more = {"partition": "dirichlet", "fraction": 0.7, "secure": False}
-        return weights_of(run(None, "generated-reviews", str(tiny_bert), settings, clients=5, **more))
+        return weights_of(
+            run(None, "generated-reviews", str(tiny_bert), settings, clients=5, **more)
+        )
 
     with monkeypatch.context() as patch:
         patch.setattr("fedinspect.clients.trainer.Trainer._train", None)
@@ -220,18 +223,45 @@ def test_what_only_jax_does():
     isolated(line, env={"KERAS_BACKEND": "jax"})
 
 
-def test_a_recurrent_model_trains_alike_with_and_without_xla(monkeypatch):
-    x = np.random.default_rng(0).integers(20, size=(90, 6))
-    layers = [keras.layers.Embedding(20, 4, mask_zero=True), keras.layers.GRU(3)]
-    model = keras.Sequential([keras.Input((6,), dtype="int32"), *layers, keras.layers.Dense(2)])
-    model.compile("adam", keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+def encoder_and_decoder(words):
+    _, *state = keras.layers.LSTM(3, return_state=True, go_backwards=True)(words)
+    return keras.layers.LSTM(3, use_bias=False)(words, initial_state=state)
+
+
+def in_turn(*layers):
+    return lambda x: functools.reduce(lambda x, layer: layer()(x), layers, x)
+
+
+LSTM = keras.layers.LSTM
+RECURRENT = {
+    "gru": in_turn(lambda: keras.layers.GRU(3)),
+    "lstm": in_turn(lambda: LSTM(3, dropout=0.3)),
+    "both ways": in_turn(
+        lambda: keras.layers.Bidirectional(LSTM(3, return_sequences=True)), keras.layers.Flatten
+    ),
+    "stacked": in_turn(lambda: LSTM(3, return_sequences=True), lambda: LSTM(2, "relu")),
+    "every output": in_turn(lambda: LSTM(3, return_sequences=True), keras.layers.Flatten),
+    "handed state": encoder_and_decoder,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "masked"), [*((kind, True) for kind in RECURRENT), ("handed state", False)]
+)
+def test_a_recurrent_model_trains_as_it_does_by_the_loop_of_keras(kind, masked, monkeypatch):
+    x = np.random.default_rng(0).integers(5, size=(90, 6))  # a fifth is masked, in any place
+    ids = keras.Input((6,), dtype="int32")
+    words = keras.layers.Embedding(5, 4, "normal", mask_zero=masked)(ids)
+    model = keras.Model(ids, keras.layers.Dense(2)(RECURRENT[kind](words)))
+    model.compile(keras.optimizers.SGD(2.0), keras.losses.SparseCategoricalCrossentropy(True))
 
     def trained():
-        config = {"federation": {"clients": 2, "rounds": 1}}
+        config = {"federation": {"clients": 2, "rounds": 1, "secure": False}}
         return weights_of(fedinspect.run(config, data=(x, x[:, -1] % 2), model=model))
 
     compiled = trained()
-    monkeypatch.setattr("fedinspect.models.keras.adapter._is_recurrent", lambda *_: False)
+    quick = "adapter._is_recurrent" if kind != "lstm" else "lstm.suits"  # XLA draws other masks
+    monkeypatch.setattr(f"fedinspect.models.keras.{quick}", lambda *_: False)
     assert compiled == pytest.approx(trained(), abs=1e-5)
 
 

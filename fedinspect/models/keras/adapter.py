@@ -4,15 +4,15 @@ import contextlib
 import json
 import math
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from fedinspect.arrays import Array, Inputs, Layout, each_input, flatten
 from fedinspect.errors import InputError
-from fedinspect.models.keras import copies, runtime
-from fedinspect.models.keras.dropout import quick_dropout
+from fedinspect.models.keras import copies, dropout, runtime
 from fedinspect.models.keras.network import Network, Pieces, as_piece
 from fedinspect.models.keras.runtime import Tensor, keras, ops
 from fedinspect.models.model import Exported
@@ -154,7 +154,7 @@ class KerasNetwork(Network):
     def training_loss(
         self, weights: Pieces, x: Sequence[Tensor], y: Tensor, present: Tensor, seed: Tensor
     ) -> tuple[Tensor, Pieces]:
-        with quick_dropout(copies.layers(self.model)):
+        with self._quicker_layers():
             outputs, updated, penalties = self._call(weights, x, seed)
         if self._loss is None:
             loss = self.mean_loss(self._as_tasks(outputs), y, present)
@@ -199,6 +199,21 @@ class KerasNetwork(Network):
         loss = keras.tree.flatten(getattr(model, "loss", None))[0] if self._trains else None
         self._loss = None if loss is None else keras.losses.get(loss)
         self.optimizer = _own_optimizer(model) if self._trains else None
+
+    @contextlib.contextmanager
+    def _quicker_layers(self) -> Iterator[None]:
+        """For a while, some of Keras's layers do their work by a quicker method of ours."""
+        methods = [(dropout.suits, dropout.call)]
+        if self.is_recurrent:
+            from fedinspect.models.keras import lstm
+
+            methods.append((lstm.suits, lstm.inner_loop))
+        with contextlib.ExitStack() as undo:
+            for suits, method in methods:
+                for layer in filter(suits, copies.layers(self.model)):
+                    vars(layer)[method.__name__] = partial(method, layer)
+                    undo.callback(vars(layer).pop, method.__name__)
+            yield
 
     def _structured(self, x: Sequence[Tensor]) -> Any:
         tensors = [
