@@ -1,6 +1,7 @@
 """The cores that this process may use, and how it gets its memory."""
 
 import os
+from functools import cache
 
 _LARGEST_REUSED = 31 * 2**20
 
@@ -9,6 +10,7 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@cache
 def reuse_freed_memory() -> None:
     """Spare each training step the page faults of fresh memory.
 

@@ -32,4 +32,4 @@ if __name__ == "__main__":
         "pfl": lambda given: peer(federations.pfl, given),
         "flower": lambda given: peer(federations.flower, given),
     }
-    race(__doc__, contenders, size=352)
+    race(__doc__, contenders, size=352, rounds=4)

@@ -46,7 +46,7 @@ def timed(work: Callable[[], object], times: int) -> list[float]:
 
 
 def race(
-    description: str | None, contenders: dict[str, Contender], size: int, rounds: int = 4
+    description: str | None, contenders: dict[str, Contender], size: int, rounds: int | None = None
 ) -> None:
     """The first contender is the one that the others are compared with."""
     parser = argparse.ArgumentParser(description=description)
@@ -54,7 +54,8 @@ def race(
     parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
     parser.add_argument("--kind", choices=["bert", "cnn", "lstm", "gru"], default="cnn")
     parser.add_argument("--size", type=int, default=size)
-    parser.add_argument("--rounds", type=int, default=rounds, help="of which the first is untimed")
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds, help="the first is untimed")
     parser.add_argument("--turns", type=int, default=2)
     parser.add_argument("--only", nargs="+", default=list(contenders), choices=list(contenders))
     parser.add_argument("--inside", help=argparse.SUPPRESS)

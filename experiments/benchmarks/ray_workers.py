@@ -37,4 +37,4 @@ if __name__ == "__main__":
         "one in process": lambda given: alone(given, 6),
         "two bare": two_bare,
     }
-    race(__doc__, contenders, size=256)
+    race(__doc__, contenders, size=256, rounds=6)

@@ -92,4 +92,4 @@ def secagg_plus(given: Namespace) -> dict:
 
 if __name__ == "__main__":
     with acting_as_server():
-        race(__doc__, {"ours": ours, "SecAgg+": secagg_plus}, size=1_000_000)
+        race(__doc__, {"ours": ours, "SecAgg+": secagg_plus}, size=1_000_000, rounds=4)

@@ -45,9 +45,9 @@ def load_word_table(
         from fedinspect.models.keras.files import load_keras_bert
 
         return WordTable.of(load_keras_bert(found.path), [found.path])
-    if found.kind == "name" and is_target:
-        found = replace(found, path=hub.fetch_by_name(found.name, revision, hub.CONFIGS))
     if is_target:
+        if found.kind == "name":
+            found = replace(found, path=hub.fetch_by_name(found.name, revision, hub.CONFIGS))
         _check_config(found)
     if found.kind == "folder":
         return _from_folder(found.path, found.name, tokenizer)

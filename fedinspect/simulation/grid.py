@@ -39,6 +39,7 @@ class SimulationGrid(SimulatedGrid):
     ) -> None:
         self.states: dict[int, RecordDict] = {}
         self._pool, self._run_config = pool, dict(run_config or {})
+        self._local = pool if isinstance(pool, LocalPool) else LocalPool()
         self._nodes = range(FIRST_NODE, FIRST_NODE + nodes)
         self._run = Run.create_empty(RUN_ID)
         self._message_ids = map(str, itertools.count())
@@ -142,16 +143,13 @@ class SimulationGrid(SimulatedGrid):
         cohorts = [
             list(map(delivery, messages[at : at + size])) for at in range(0, len(messages), size)
         ]
-        if not isinstance(self._pool, LocalPool):  # Ray copies bytes thrice, and arrays once
+        pool, host = self._pool, self._shared_host()
+        is_remote = pool is not self._local
+        if is_remote and len(messages) <= _FEW and all(map(_is_quick, messages)):
+            pool, host = self._local, self.host
+        elif is_remote:  # Ray copies bytes thrice, and arrays once
             common = {at: held(r) if isinstance(r, ArrayRecord) else r for at, r in common.items()}
         context = common, len(self._nodes), self._run_config
-        pool, host = self._pool, self._shared_host()
-        if (
-            not isinstance(pool, LocalPool)
-            and len(messages) <= _FEW
-            and all(map(_is_quick, messages))
-        ):
-            pool, host = LocalPool(), self.host
         answered = pool.map(_deliver, cohorts, host, pool.share(context), threads=self.host.threads)
         for cohort, answers in zip(cohorts, answered, strict=True):
             cohort.clear()  # under Ray the states come back as copies

@@ -69,8 +69,8 @@ class LocalPool:
             if pending:
                 executor.shutdown(wait=False, cancel_futures=True)
             else:
-                kept = self._idle if count == self.size else {self.size}
-                self._idle = {n: one for n, one in self._idle.items() if n in kept}
+                if count != self.size:
+                    self._idle = {n: one for n, one in self._idle.items() if n == self.size}
                 self._idle[count] = executor
 
     def _threads(self, tasks: int) -> int:

@@ -78,11 +78,8 @@ class TorchModel(Model):
             index = batch[batch >= 0]
             if len(index) == 1 and self.batch_norm:  # PyTorch can't normalise one row
                 continue
-            outputs = network.call(module, each_input(rows.x, index))
-            loss = self._loss(outputs, rows.y[index], recipe)
-            total += loss.detach() * len(index)
             optimizer.zero_grad()
-            loss.backward()
+            total.add_(self._backward(module, rows, index, recipe), alpha=len(index))
             if recipe.clip_norm:
                 torch.nn.utils.clip_grad_norm_(parameters.values(), recipe.clip_norm)
             with torch.no_grad():
@@ -95,6 +92,15 @@ class TorchModel(Model):
         dtype = torch.float64 if start.dtype == np.float64 else torch.float32
         weights = torch.cat([value.reshape(-1).to(dtype) for value in module.state_dict().values()])
         return Trained(weights.cpu().numpy(), float(total) / (len(rows) * recipe.epochs))
+
+    def _backward(
+        self, module: torch.nn.Module, rows: Rows, index: Array, recipe: Recipe
+    ) -> torch.Tensor:
+        """A batch's loss, without its graph: that would be in the way of the next batch's."""
+        outputs = self.network.call(module, each_input(rows.x, index))
+        loss = self._loss(outputs, rows.y[index], recipe)
+        loss.backward()
+        return loss.detach()
 
     def _loss(self, outputs: torch.Tensor, y: Array, recipe: Recipe) -> torch.Tensor:
         network = self.network
