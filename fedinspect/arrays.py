@@ -87,6 +87,10 @@ def each_input(x: Inputs, index: Array | slice = slice(None)) -> list[Array]:
     return [x[name][index] for name in x.dtype.names] if x.dtype.names else [x[index]]
 
 
+def values_in_row(x: Inputs) -> int:
+    return sum(math.prod(one.shape) for one in each_input(x[:1]))
+
+
 def joined(parts: Sequence[Inputs]) -> Inputs:
     """Inputs end to end."""
     if len(parts) == 1:

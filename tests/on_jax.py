@@ -1,4 +1,4 @@
-"""What only JAX does, on a GPU or on a CPU that stands in for one. `test_training.py` starts it."""
+"""What only JAX does, on a GPU or on a CPU that stands in for one. Needs KERAS_BACKEND=jax."""
 
 import keras
 import numpy as np

@@ -1,7 +1,6 @@
 """Training as users specify it, in Keras and in PyTorch, for every task."""
 
 import functools
-import sys
 
 import keras
 import numpy as np
@@ -11,7 +10,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.multiclass import OneVsRestClassifier
 from sklearn.preprocessing import scale
-from tiny import TESTS, isolated, run, timeless, weights_of
+from tiny import run, timeless, weights_of
 
 import fedinspect
 from fedinspect import InputError
@@ -215,12 +214,6 @@ def test_a_round_without_messages_averages_the_word_table_evenly(tiny_bert, monk
         direct = trained()
     monkeypatch.setattr("fedinspect.simulation.federation.can_skip_messages", lambda _: False)
     assert direct == pytest.approx(trained(), abs=2e-5)
-
-
-def test_what_only_jax_does():
-    pytest.importorskip("jax")
-    line = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", TESTS / "on_jax.py"]
-    isolated(line, env={"KERAS_BACKEND": "jax"})
 
 
 def encoder_and_decoder(words):

@@ -203,7 +203,7 @@ class KerasNetwork(Network):
     @contextlib.contextmanager
     def _quicker_layers(self) -> Iterator[None]:
         """For a while, some of Keras's layers do their work by a quicker method of ours."""
-        methods = [(dropout.suits, dropout.call)]
+        methods: list[Any] = [(dropout.suits, dropout.call)]
         if self.is_recurrent:
             from fedinspect.models.keras import lstm
 

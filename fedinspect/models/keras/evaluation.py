@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, Rows, each_input
+from fedinspect.arrays import Array, Inputs, Rows, each_input, values_in_row
 from fedinspect.models.keras import runtime
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.runtime import Tensor, ops
@@ -32,9 +32,8 @@ def passes(network: Network, x: Inputs) -> Iterator[tuple[Array, list[Array]]]:
     start = 0
     while start < count:
         if lengths is None:
-            values = sum(math.prod(one.shape) for one in each_input(x[:1]))
             fitting = min(
-                _VALUES_PER_PASS / values, _MULTIPLICATIONS_PER_PASS / network.row_cost(x)
+                _VALUES_PER_PASS / values_in_row(x), _MULTIPLICATIONS_PER_PASS / network.row_cost(x)
             )
             size, width = min(count, _ROWS_PER_PASS, math.ceil(factor * fitting)), None
         else:

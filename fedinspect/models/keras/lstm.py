@@ -79,9 +79,9 @@ def _recurrence(
             i, f, g, o, squashed, c, present, slope_h = step
             dh = state[0] + slope_h
             dc = state[1] + dh * o * (1 - squashed**2)
-            parts = dc * g * i * (1 - i), dc * c * f * (1 - f), dc * i * (1 - g**2)
-            parts += (dh * squashed * o * (1 - o),)
-            dz = tf.concat([where(present, part, 0.0) for part in parts], 1)
+            di, df = dc * g * i * (1 - i), dc * c * f * (1 - f)
+            dg, do = dc * i * (1 - g**2), dh * squashed * o * (1 - o)
+            dz = tf.concat([where(present, part, 0.0) for part in (di, df, dg, do)], 1)
             both = dz @ transposed
             dh, dc = where(present, both[:, width:], dh), where(present, dc * f, state[1])
             return dh, dc, dz, both[:, :width]

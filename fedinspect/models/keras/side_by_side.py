@@ -13,16 +13,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, Rows
+from fedinspect.arrays import Array, Inputs, Rows, values_in_row
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.runtime import Tensor
-from fedinspect.models.keras.steps import plan_steps, runs_of_steps
+from fedinspect.models.keras.steps import STATIC_STEPS_PER_CALL, plan_steps, runs_of_steps
 from fedinspect.models.keras.training import stepper_for
 from fedinspect.models.model import Averager, Cohort, Model, Recipe, Trained
 
-# Each stands for a few GiB: of weights with their moments, of a step's activations, and of rows.
+# Each stands for one to three GiB: of weights and their moments, of activations, and of inputs.
 _WEIGHTS_IN_COHORT = 2**27
 _MULTIPLICATIONS_IN_STEP = 1e10
+_VALUES_IN_CALL = 2**27
 _MOST_BYTES_KEPT = 2**30
 
 
@@ -42,6 +43,7 @@ class SideBySide(Averager):
         most = min(
             _WEIGHTS_IN_COHORT / network.layout.size,
             _MULTIPLICATIONS_IN_STEP / (network.row_cost(self._x) * recipe.batch_size),
+            _VALUES_IN_CALL / (values_in_row(self._x) * recipe.batch_size * STATIC_STEPS_PER_CALL),
             2 * len(clients) * sizes.mean() / sizes.max(),  # all take as long as the largest
         )
         width = math.ceil(len(clients) / math.ceil(len(clients) / max(1, int(most))))
@@ -54,10 +56,8 @@ class SideBySide(Averager):
         network, width = self._network, cohort.width
         # Places to spare repeat a client, with no share.
         clients = [self._clients[client] for client in np.resize(cohort.clients, width)]
-        shares, seeds = (
-            np.pad(shares, ((0, 0), (0, width - len(seeds)))),
-            np.resize(seeds, width).tolist(),
-        )
+        shares = np.pad(shares, ((0, 0), (0, width - len(seeds))))
+        seeds = np.resize(seeds, width).tolist()
         plan = plan_steps(network, clients, self._lengths, recipe, seeds)
         ends = np.count_nonzero(plan[..., 0] >= 0, axis=0)
         seen = np.array([len(rows) for rows in clients]) * recipe.epochs

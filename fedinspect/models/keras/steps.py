@@ -1,6 +1,5 @@
 """Clients' batches, laid out for compiled calls of many steps each."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
@@ -8,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, each_input
+from fedinspect.arrays import Array, Inputs, each_input, values_in_row
 from fedinspect.models.batches import batches
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.runtime import Tensor
 from fedinspect.models.model import Recipe
 
 _VALUES_PER_CALL = 4_000_000
-_STATIC_STEPS_PER_CALL = 32
+STATIC_STEPS_PER_CALL = 32
 State = Sequence[Tensor]
 
 
@@ -65,7 +64,7 @@ def runs_of_steps(
         slots = plan[steps, :, :size]
         static = network.static_shapes or (network.is_recurrent and size == recipe.batch_size)
         if static:
-            slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
+            slots = np.resize(slots, (STATIC_STEPS_PER_CALL, *slots.shape[1:]))
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
         row_weights = np.array(recipe.class_weights)[y[index]] if recipe.class_weights else 1
@@ -102,13 +101,12 @@ def _calls(
 ) -> Iterator[tuple[slice, int, int]]:
     """Runs of steps whose batches have one shape: (steps, rows, tokens)."""
     shapes = np.tile([plan.shape[2], 0 if lengths is None else x.shape[1]], (len(plan), 1))
-    most = _STATIC_STEPS_PER_CALL
+    most = STATIC_STEPS_PER_CALL
     if network.needs_exact_batches or not (network.static_shapes or network.is_recurrent):
         shapes[:, 0] = (plan >= 0).sum(axis=2).max(axis=1)
     if not network.static_shapes:
-        values = sum(math.prod(one.shape) for one in each_input(x[:1]))
-        most = max(1, _VALUES_PER_CALL // (plan[0].size * values))
-        most = min(most, _STATIC_STEPS_PER_CALL) if network.is_recurrent else most
+        most = max(1, _VALUES_PER_CALL // (plan[0].size * values_in_row(x)))
+        most = min(most, STATIC_STEPS_PER_CALL) if network.is_recurrent else most
         if lengths is not None:
             shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
     changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1
