@@ -26,6 +26,7 @@ _DENSE_LAYERS |= {_layers.Softmax, _layers.Flatten, _layers.Rescaling, _layers.R
 _GPU_LAYERS = (
     {_layers.Conv2D, _layers.MaxPooling2D} if runtime.ON_JAX and runtime.HAS_GPU else set()
 )
+_MAX_POOLING = _layers.MaxPooling1D, _layers.MaxPooling2D, _layers.MaxPooling3D
 _PREPROCESSING = (
     _layers.Normalization,
     _layers.Rescaling,
@@ -81,6 +82,7 @@ class KerasNetwork(Network):
         self.supports_xla = all(one.supports_jit for one in copies.layers(model))
         self.supports_xla &= all(dtype != "string" for _, dtype in self.inputs)
         self.is_recurrent = runtime.XLA_SIDE_BY_SIDE and _is_recurrent(model, self.inputs)
+        self.pools = any(isinstance(one, _MAX_POOLING) for one in copies.layers(model))
         if any(layer.compute_dtype == "float16" for layer in copies.layers(model)):
             self.loss_scale = _FLOAT16_LOSS_SCALE
         self.probabilities = not key and gives_probabilities(

@@ -1,7 +1,7 @@
 """Training steps that move all of a stack's weights, many to a compiled call."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -92,7 +92,10 @@ def _compiled_steps(
                 means, updated = _losses(network, replaced(pieces, weights), *batch, shared_rows)
                 return ops.sum(means) * network.loss_scale, (means, updated)
 
-            slopes, (means, updated) = runtime.gradient(loss, weights)
+            gradient: Callable[..., Any] = partial(runtime.gradient, loss)
+            if network.pools and not static:
+                gradient = runtime.apart(gradient)
+            slopes, (means, updated) = gradient(weights)
             count = ops.cast(bounds[0] + at + 1, "float32")
             optional = decay if terms.pull else None, momentum if terms.momentum else None
             moved, own = optimizers.step(

@@ -37,6 +37,8 @@ class Network(ABC):
     supports_xla: bool = True
     is_recurrent: bool = False
     """Whether it is mostly a loop of small operations, which XLA trains faster even on a CPU."""
+    pools: bool = False
+    """Whether it has max pooling."""
     needs_exact_batches: bool = False
     """Whether filling up a short batch would change the result, as it does with BatchNorm."""
     optimizer: keras.Optimizer | None = None

@@ -122,6 +122,15 @@ def _own_device() -> Iterator[None]:
         _idle_devices.put(name)
 
 
+def apart(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A part of a loop's body as a graph of its own, on TensorFlow without XLA.
+
+    TensorFlow visits a loop's operations in an order that differs from run to run. Unless it meets
+    a max pooling before its gradient, that gets a kernel which is ten times slower than oneDNN's.
+    """
+    return tf.function(function, autograph=False, experimental_attributes={"_noinline": True})
+
+
 def gradient(function: Callable[[Tensor], tuple[Tensor, Any]], at: Tensor) -> tuple[Tensor, Any]:
     """The gradient of a function's first output, and its second output. `at` may be a list."""
     if ON_JAX:
