@@ -81,7 +81,7 @@ def flatten(arrays: Sequence[Array], dtype: Any = np.float32) -> Array:
 
 def each_input(x: Inputs, index: Array | slice = slice(None)) -> list[Array]:
     """Those rows as dense arrays, one for each of the model's inputs. `index` has any shape."""
-    if hasattr(x, "toarray"):
+    if not isinstance(x, np.ndarray):
         rows = np.arange(x.shape[0])[index] if isinstance(index, slice) else index
         return [x[rows.ravel()].toarray().reshape(*rows.shape, -1)]
     return [x[name][index] for name in x.dtype.names] if x.dtype.names else [x[index]]

@@ -1,21 +1,16 @@
 """The seam between a federation and a framework: a model, its local training, its evaluation."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from fedinspect.arrays import Array, Inputs, Layout, Rows, joined
+from fedinspect.arrays import Array, Inputs, Layout, Rows
 from fedinspect.models.tasks import Task
 
 OWN = "the model's own"
-_MOST_IN_COHORT = 256
-_WEIGHTS_IN_COHORT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -142,11 +137,6 @@ class Model(ABC):
     saver: Callable[[Any, Path], bool] | None = None
     """Writes what `export` gave as a `.keras` file, and says whether it could."""
 
-    @property
-    def cohort(self) -> int:
-        """How many clients `train` is best given at once."""
-        return min(_MOST_IN_COHORT, _WEIGHTS_IN_COHORT // self.layout.size) if self.stackable else 1
-
     @abstractmethod
     def train(
         self, starts: Array, clients: Sequence[Rows], recipe: Recipe, seeds: Sequence[int]
@@ -158,48 +148,3 @@ class Model(ABC):
 
     @abstractmethod
     def export(self, weights: Array) -> Exported: ...
-
-    def averager(self, rows: Rows, clients: Sequence[range]) -> "Averager":
-        return Averager(self, rows, clients)
-
-
-class Cohort(NamedTuple):
-    """Clients that train in one call, which has room for `width`."""
-
-    clients: list[int]
-    width: int
-
-
-class Averager:
-    """Clients' local training where only their mean is wanted. Each has a range of the rows."""
-
-    def __init__(self, model: Model, rows: Rows, clients: Sequence[range]) -> None:
-        self._model, self._rows, self._clients = model, rows, clients
-        uneven = len(model.layout.names) - len(model.evenly_averaged)
-        self._even_start = sum(model.layout.sizes[:uneven])
-        self.threads = True
-        """Whether several cohorts are best trained at once."""
-
-    def cohorts(self, clients: Sequence[int], recipe: Recipe) -> list[Cohort]:
-        """Of clients with like numbers of rows."""
-        alike, most = defaultdict(list), self._model.cohort
-        for client in clients:
-            alike[len(self._clients[client]).bit_length()].append(client)
-        starts = [(own, at) for own in alike.values() for at in range(0, len(own), most)]
-        return [Cohort(own[at : at + most], most) for own, at in starts]
-
-    def weighted_sum(
-        self, start: Array, cohort: Cohort, shares: Array, recipe: Recipe, seeds: Sequence[int]
-    ) -> Trained:
-        """Of the cohort's trained weights, and of its losses.
-
-        `shares` has a row for the arrays at large, and one for those that are `evenly_averaged`.
-        """
-        places = [self._clients[client] for client in cohort.clients]
-        dealt = [self._rows[own.start : own.stop] for own in places]
-        models, losses = zip(*self._model.train(start[None], dealt, recipe, seeds), strict=True)
-        stack, weights = joined([one[None] for one in models]), np.empty_like(start)
-        parts = slice(self._even_start), slice(self._even_start, None)
-        for own, part in zip(shares, parts, strict=True):
-            np.einsum("c,cw->w", own, stack[:, part], out=weights[part])
-        return Trained(weights, float(shares[0] @ losses))

@@ -1,5 +1,6 @@
 """A round without messages, where nothing but the clients' mean would ever be read from them."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -7,11 +8,11 @@ import numpy as np
 from flwr.app import ArrayRecord, Message
 from flwr.serverapp.strategy.strategy_utils import aggregate_metricrecords
 
-from fedinspect.arrays import Array
+from fedinspect.arrays import Array, joined
 from fedinspect.clients.trainer import configured, training_seed
 from fedinspect.messages.flower_internals import FIRST_NODE
 from fedinspect.messages.records import to_flat, to_record
-from fedinspect.models.model import Cohort, Recipe, Trained
+from fedinspect.models.model import Recipe
 from fedinspect.simulation.blueprint import Blueprint
 from fedinspect.simulation.grid import SimulationGrid
 from fedinspect.simulation.nodes import Nodes
@@ -30,32 +31,48 @@ def train_directly(
     blueprint: Blueprint, grid: SimulationGrid, messages: Sequence[Message], start: ArrayRecord
 ) -> tuple[ArrayRecord, dict[int, float], float] | None:
     """The mean model, each node's rows and the mean loss; None if a client must be named."""
-    data, first, nodes = blueprint.nodes.data, messages[0], grid.host
+    data, first = blueprint.nodes.data, messages[0]
     assert data is not None
-    assert isinstance(nodes, Nodes)
-    sizes, number = np.diff(data.training.starts), int(first.metadata.group_id)
+    sizes, number = np.diff(data.training.starts).tolist(), int(first.metadata.group_id)
     clients = sorted(message.metadata.dst_node_id - FIRST_NODE for message in messages)
-    counts = np.stack([sizes, np.ones_like(sizes) if blueprint.evens_out else sizes])
+    alike = defaultdict(list)
+    for client in clients:
+        alike[sizes[client].bit_length()].append(client)
+    most, counts = grid.host.cohort, np.array([sizes, sizes])
+    if blueprint.evens_out:
+        counts[1] = 1
+    shares = counts / counts[:, clients].sum(axis=1, keepdims=True)
+    cohorts = [own[at : at + most] for own in alike.values() for at in range(0, len(own), most)]
     configs: Any = [blueprint.run_config, *first.content.config_records.values()]
+    mean, loss = np.zeros_like(flat := to_flat(start)), 0.0
     try:
-        recipe, averager = configured(data.recipe, configs).in_round(number), nodes.averager
-        shared = to_flat(start), recipe, number, counts / counts[:, clients].sum(1, keepdims=True)
-        cohorts = averager.cohorts(clients, recipe)
-        parts = grid.on_hosts(_weighted, cohorts, shared, averager.threads)
-        mean, loss = next(parts)
-        for at, (part, own) in enumerate(parts):  # the first may be read-only
-            mean, loss = np.add(mean, part, out=mean if at else None), loss + own
+        shared = flat, configured(data.recipe, configs).in_round(number), number, shares
+        for part, own in grid.on_hosts(_weighted, cohorts, shared):
+            mean += part
+            loss += own
     except Exception:  # it is raised again in the client's own reply, and so named
         return None
     if not np.isfinite(mean).all():
         return None
     arrays = ArrayRecord({**to_record(data.model.layout.named(mean)), **blueprint.frozen})
-    return arrays, {FIRST_NODE + client: int(sizes[client]) for client in clients}, loss
+    return arrays, {FIRST_NODE + client: sizes[client] for client in clients}, loss
 
 
-def _weighted(nodes: Nodes, shared: tuple[Array, Recipe, int, Array], cohort: Cohort) -> Trained:
-    """That cohort's part of the mean model and of the mean loss."""
-    start, recipe, number, shares = shared
-    seeds = [training_seed(nodes.setup.seed, number, client) for client in cohort.clients]
-    own = shares[:, cohort.clients].astype(start.dtype)
-    return nodes.averager.weighted_sum(start, cohort, own, recipe, seeds)
+def _weighted(
+    nodes: Nodes, shared: tuple[Array, Recipe, int, Array], clients: list[int]
+) -> tuple[Array, float]:
+    """Those clients' part of the mean model and of the mean loss.
+
+    The shares have a row for the arrays at large, and one for those that are `evenly_averaged`.
+    """
+    (start, recipe, number, shares), setup = shared, nodes.setup
+    assert setup.data is not None
+    dealt = [setup.data.training(client) for client in clients]
+    seeds = [training_seed(setup.seed, number, client) for client in clients]
+    model, shares = setup.data.model, shares[:, clients].astype(start.dtype)
+    models, losses = zip(*model.train(start[None], dealt, recipe, seeds), strict=True)
+    stack, part = joined([one[None] for one in models]), np.empty_like(start)
+    cut = sum(model.layout.sizes[: len(model.layout.sizes) - len(model.evenly_averaged)])
+    for own, columns in zip(shares, (slice(cut), slice(cut, None)), strict=True):
+        np.einsum("c,cw->w", own, stack[:, columns], out=part[columns])
+    return part, float(shares[0] @ losses)

@@ -53,11 +53,10 @@ class SimulationGrid(SimulatedGrid):
         self._shared_host = cache(partial(self._pool.share, host))
 
     def on_hosts(
-        self, function: Callable[..., T], items: Sequence[Any], shared: Any, threads: bool
+        self, function: Callable[..., T], items: Sequence[Any], shared: Any
     ) -> Iterator[T]:
         """`function(host, shared, item)` for each item, on the workers."""
-        handles = self._shared_host(), self._pool.share(shared)
-        return self._pool.map(function, items, *handles, threads=threads)
+        return self._pool.map(function, items, self._shared_host(), self._pool.share(shared))
 
     def set_run(self, run: Run) -> None:
         self._run = run

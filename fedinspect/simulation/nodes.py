@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from itertools import pairwise, starmap
 from typing import Any
 
 from flwr.app import Context, Error, Message, MessageType
@@ -24,10 +23,13 @@ from fedinspect.contribution.rows_objective import RowsObjective
 from fedinspect.messages.flower_internals import FIRST_NODE, with_mods
 from fedinspect.messages.local_steps import trains
 from fedinspect.models.metrics import Metric
-from fedinspect.models.model import Averager, Model, Recipe
+from fedinspect.models.model import Model, Recipe
 from fedinspect.seeds import seeded_globals
 from fedinspect.simulation.patience import Patience
 from fedinspect.simulation.privacy import SeededPrivacyMod
+
+_MOST_IN_COHORT = 256
+_WEIGHTS_IN_COHORT = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -97,18 +99,14 @@ class Nodes:
         self._app = with_mods(client, self._mods())
         self._together = data is not None and data.model.stackable and setup.app is None
         self._together &= not setup.mods  # they may change what a client is asked
-        self.cohort = data.model.cohort if data and self._together else 1
+        self.cohort = 1
+        if data is not None and self._together:
+            self.cohort = min(_MOST_IN_COHORT, _WEIGHTS_IN_COHORT // data.model.layout.size)
         self._uses_globals = setup.app is not None  # users' apps draw from the global generators
         self.threads = not (self._together or self._uses_globals)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.setup,)
-
-    @cached_property
-    def averager(self) -> Averager:
-        assert self.setup.data is not None
-        model, dealt = self.setup.data.model, self.setup.data.training
-        return model.averager(dealt.rows, list(starmap(range, pairwise(dealt.starts.tolist()))))
 
     def answer(self, calls: Sequence[tuple[Message, Context]]) -> list[Message]:
         with ExitStack() as undo:

@@ -109,8 +109,8 @@ def _compiled_steps(
 
         anchors = moving(network.pieces(start))
         corrections = moving(network.pieces(correction)) if terms.correction else [0] * len(anchors)
-        first = bounds[1], network.pieces(stack), total, first_state
-        _, pieces, total, own = ops.while_loop(lambda at, *_: at < bounds[2], step, first)
+        first = 0, network.pieces(stack), total, first_state
+        _, pieces, total, own = ops.while_loop(lambda at, *_: at < bounds[1], step, first)
         return ops.concatenate(pieces, 1), total, *own
 
     stack = network.stack_shape
@@ -121,7 +121,7 @@ def _compiled_steps(
         *moments,
         (stack, "float32"),
         *[((None,), "float32")] * 2,
-        ((3,), "int32"),
+        ((2,), "int32"),
         ((4,), "float32"),
         (slots[:2], "int32"),
         (slots, "float32"),

@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 
 from fedinspect.arrays import Array, Rows
-from fedinspect.models.keras import runtime
 from fedinspect.models.keras.adapter import KerasNetwork
 from fedinspect.models.keras.evaluation import KerasEvaluator
 from fedinspect.models.keras.files import save_keras
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.training import train_together
-from fedinspect.models.model import Averager, Evaluator, Exported, Model, Recipe, Trained
+from fedinspect.models.model import Evaluator, Exported, Model, Recipe, Trained
 
 
 class KerasModel(Model):
@@ -31,13 +30,6 @@ class KerasModel(Model):
 
     def evaluator(self, rows: Rows) -> Evaluator:
         return KerasEvaluator(self.network, rows)
-
-    def averager(self, rows: Rows, clients: Sequence[range]) -> Averager:
-        if self.network.needs_exact_batches or not (runtime.ON_JAX and runtime.HAS_GPU):
-            return super().averager(rows, clients)
-        from fedinspect.models.keras.side_by_side import SideBySide
-
-        return SideBySide(self, self.network, rows, clients)
 
     def export(self, weights: Array) -> Exported:
         return self.network.export(weights)

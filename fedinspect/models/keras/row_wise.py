@@ -94,13 +94,12 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
             total += found * ops.sum(ops.sign(present[at]))
             return at + 1, encoder - rate * move, table, mean, square, squares, counts, total
 
-        first = bounds[1], *first_state
-        return tuple(ops.while_loop(lambda at, *_: at < bounds[2], step, first))[1:]
+        return tuple(ops.while_loop(lambda at, *_: at < bounds[1], step, (0, *first_state)))[1:]
 
     dense, table, slots = ((size,), "float32"), ((None, width), "float32"), (None, 1, None)
     signature = [
         *(dense, table, dense, dense, table, ((None, 1), "float32"), ((1,), "float32")),
-        *(dense, table, ((3,), "int32"), ((5,), "float32")),
+        *(dense, table, ((2,), "int32"), ((5,), "float32")),
         *(((None, 1), "int32"), (slots, "float32"), *network.signature(*slots), (slots, "int32")),
     ]
     return runtime.compiled(steps, signature, network.static_shapes)

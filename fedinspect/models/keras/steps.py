@@ -14,7 +14,7 @@ from fedinspect.models.keras.runtime import Tensor
 from fedinspect.models.model import Recipe
 
 _VALUES_PER_CALL = 4_000_000
-STATIC_STEPS_PER_CALL = 32
+_STATIC_STEPS_PER_CALL = 32
 State = Sequence[Tensor]
 
 
@@ -22,7 +22,7 @@ class Steps(NamedTuple):
     """One call's batches, by (step, client, slot)."""
 
     bounds: Array
-    """The number of its first step, and the range of its steps that are to be taken."""
+    """The number of its first step, and how many it has."""
     seeds: Array
     present: Array
     """Each row's weight in the loss, which is 0 in an empty slot."""
@@ -64,12 +64,12 @@ def runs_of_steps(
         slots = plan[steps, :, :size]
         static = network.static_shapes or (network.is_recurrent and size == recipe.batch_size)
         if static:
-            slots = np.resize(slots, (STATIC_STEPS_PER_CALL, *slots.shape[1:]))
+            slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
         row_weights = np.array(recipe.class_weights)[y[index]] if recipe.class_weights else 1
         yield Steps(
-            bounds=np.array([steps.start, 0, steps.stop - steps.start], np.int32),
+            bounds=np.array([steps.start, steps.stop - steps.start], np.int32),
             seeds=np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32),
             present=np.where(slots >= 0, row_weights, 0).astype(np.float32),
             labels=y[index],
@@ -101,12 +101,12 @@ def _calls(
 ) -> Iterator[tuple[slice, int, int]]:
     """Runs of steps whose batches have one shape: (steps, rows, tokens)."""
     shapes = np.tile([plan.shape[2], 0 if lengths is None else x.shape[1]], (len(plan), 1))
-    most = STATIC_STEPS_PER_CALL
+    most = _STATIC_STEPS_PER_CALL
     if network.needs_exact_batches or not (network.static_shapes or network.is_recurrent):
         shapes[:, 0] = (plan >= 0).sum(axis=2).max(axis=1)
     if not network.static_shapes:
         most = max(1, _VALUES_PER_CALL // (plan[0].size * values_in_row(x)))
-        most = min(most, STATIC_STEPS_PER_CALL) if network.is_recurrent else most
+        most = min(most, _STATIC_STEPS_PER_CALL) if network.is_recurrent else most
         if lengths is not None:
             shapes[:, 1] = np.where(plan >= 0, lengths[plan], 0).max(axis=(1, 2))
     changes = np.flatnonzero(np.diff(shapes, axis=0).any(axis=1)) + 1

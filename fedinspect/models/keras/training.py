@@ -34,8 +34,12 @@ def train_together(
     plan = plan_steps(network, list(starmap(range, places)), lengths, recipe, seeds)
 
     first = starts if count > 1 else part.take(starts[0])[None]
-    stack = np.broadcast_to(first, (count, first.shape[1]))
-    stepper = stepper_for(network, stack, recipe, shared_rows=len(starts) > 1)
+    stepper: Stepper
+    if recipe.row_wise:
+        stepper = RowWiseStepper(network, first[0], recipe)
+    else:
+        stack = np.broadcast_to(first, (count, first.shape[1]))
+        stepper = DenseStepper(network, stack, recipe, shared_rows=len(starts) > 1)
     state = stepper.first
     for steps in runs_of_steps(network, plan, lengths, part.x, y, recipe, seeds):
         state = stepper.advance(steps, state, stepper.batches(steps))
@@ -47,11 +51,3 @@ def train_together(
         Trained(part.put(one, starts[0], unused_decay), float(loss))
         for one, loss in zip(trained, losses / (np.array(sizes) * recipe.epochs), strict=True)
     ]
-
-
-def stepper_for(
-    network: Network, stack: Array, recipe: Recipe, shared_rows: bool = False
-) -> Stepper:
-    if recipe.row_wise:
-        return RowWiseStepper(network, stack[0], recipe)
-    return DenseStepper(network, stack, recipe, shared_rows)
