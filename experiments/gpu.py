@@ -25,7 +25,7 @@ TOKENS = 128
 def agreement(bert: Bert) -> None:
     frame = generate_reviews(20, 10)
     rows = Rows(bert.tokenizer.encode(list(frame.text), TOKENS), frame.label.to_numpy())
-    recipe = Recipe(epochs=5, row_wise=True)
+    recipe = Recipe(epochs=5)
     trained = replace(bert, weights=train(BertNetwork(bert), bert.weights, rows, recipe, 0).weights)
     ours = KerasEvaluator(BertNetwork(trained), rows).predict(trained.weights)
     model = torch_model(trained.config).eval()

@@ -1,6 +1,6 @@
 """Training steps that move all of a stack's weights, many to a compiled call."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -45,8 +45,9 @@ class DenseStepper(Stepper):
         correction = np.zeros(1) if recipe.correction is None else recipe.correction
         self._constants = start, *(ops.convert_to_tensor(a, "float32") for a in (rates, correction))
 
-    def advance(self, steps: Steps, state: State, batches: Sequence[Tensor]) -> State:
+    def advance(self, steps: Steps, state: State) -> State:
         run = _compiled_steps(*self._kind, steps.static)
+        batches = steps.seeds, steps.present, steps.labels, *steps.inputs
         return run(*state, *self._constants, steps.bounds, self._settings, *batches)
 
     def result(self, state: State) -> tuple[Tensor, Tensor]:

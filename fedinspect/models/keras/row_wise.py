@@ -5,7 +5,7 @@ step it came, and so whose it is. Here a step moves only its batch's rows, each 
 count of its own: a word that was seen once has moved equally far on every client.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -34,25 +34,24 @@ class RowWiseStepper(Stepper):
         self._settings = np.array(settings, np.float32)
         self._run = _compiled_steps(network, any(settings[2:4]), bool(recipe.clip_norm))
 
-    def batches(self, steps: Steps) -> list[Array]:
-        """With ids as places among the rows that their step touches, and then those rows."""
-        *others, ids = super().batches(steps)
-        tokens = ids.reshape(*ids.shape[:2], -1)
-        order = np.argsort(tokens)
-        ordered = np.take_along_axis(tokens, order, -1)
-        new = np.diff(ordered, prepend=-1) > 0
-        ranks, places = np.cumsum(new, -1, np.int32) - 1, np.empty_like(tokens)  # padding stays -1
-        np.put_along_axis(places, order, ranks, -1)
-        most = tokens.shape[-1] if steps.static else ranks.max() + 1
-        touched = np.full((*ids.shape[:2], most), self._spare, np.int32)
-        touched[np.arange(most) <= ranks[..., -1:]] = ordered[new]
-        return [*others, places.reshape(ids.shape), touched]
-
-    def advance(self, steps: Steps, state: State, batches: Sequence[Tensor]) -> State:
+    def advance(self, steps: Steps, state: State) -> State:
+        ids = _renumbered(steps.inputs[0], self._spare, steps.static)
+        batches = steps.seeds, steps.present, steps.labels, *ids
         return self._run(*state, *self.first[:2], steps.bounds, self._settings, *batches)
 
     def result(self, state: State) -> tuple[Tensor, Tensor]:
         return ops.concatenate([state[0], ops.ravel(state[1][:-1])])[None], state[-1]
+
+
+def _renumbered(ids: Array, spare: int, static: bool) -> tuple[Array, Array]:
+    """Each step's ids as places among its own rows, and those rows, filled up with `spare`."""
+    own = [np.unique(batch[batch >= 0]) for batch in ids]
+    most = ids[0].size if static else max(map(len, own))
+    touched, places = np.full((len(ids), 1, most), spare, np.int32), ids.copy()
+    for at, rows in enumerate(own):
+        touched[at, 0, : len(rows)] = rows
+        np.copyto(places[at], np.searchsorted(rows, ids[at]), where=ids[at] >= 0)
+    return places, touched
 
 
 @lru_cache(maxsize=8)

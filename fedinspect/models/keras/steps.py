@@ -37,12 +37,8 @@ class Stepper(ABC):
 
     first: State
 
-    def batches(self, steps: Steps) -> list[Array]:
-        """What a call needs of its steps, each by (step, client, ...)."""
-        return [steps.seeds, steps.present, steps.labels, *steps.inputs]
-
     @abstractmethod
-    def advance(self, steps: Steps, state: State, batches: Sequence[Tensor]) -> State: ...
+    def advance(self, steps: Steps, state: State) -> State: ...
 
     @abstractmethod
     def result(self, state: State) -> tuple[Tensor, Tensor]:

@@ -42,7 +42,7 @@ def train_together(
         stepper = DenseStepper(network, stack, recipe, shared_rows=len(starts) > 1)
     state = stepper.first
     for steps in runs_of_steps(network, plan, lengths, part.x, y, recipe, seeds):
-        state = stepper.advance(steps, state, stepper.batches(steps))
+        state = stepper.advance(steps, state)
 
     trained, losses = map(np.asarray, stepper.result(state))
     word_rate = recipe.embedding_learning_rate or recipe.learning_rate or 0.0
