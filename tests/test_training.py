@@ -216,6 +216,24 @@ def test_a_round_without_messages_averages_the_word_table_evenly(tiny_bert, monk
     assert direct == pytest.approx(trained(), abs=2e-5)
 
 
+def test_a_pooling_model_trains_alike_with_its_gradient_as_a_graph_apart(monkeypatch):
+    texts, layers = ["a good film", "a bad film indeed", "good", "so bad"] * 20, keras.layers
+    words = layers.TextVectorization(vocabulary=["good", "bad", "film"], output_sequence_length=6)
+    middle = layers.Conv1D(3, 2), layers.BatchNormalization(), layers.MaxPooling1D()
+    head = layers.Dropout(0.2), layers.Flatten(), layers.Dense(2)
+    first = keras.Input((), dtype="string"), words, layers.Embedding(5, 4)
+    model = keras.Sequential([*first, *middle, *head])
+
+    def trained():
+        config = {"federation": {"clients": 2, "rounds": 1}}
+        data = [f"{text} {at}" for at, text in enumerate(texts)], [1, 0] * 40
+        return weights_of(fedinspect.run(config, data=data, model=model))
+
+    apart = trained()
+    monkeypatch.setattr("fedinspect.models.keras.runtime.apart", lambda function: function)
+    assert apart == pytest.approx(trained(), abs=1e-6)
+
+
 def encoder_and_decoder(words):
     _, *state = keras.layers.LSTM(3, return_state=True, go_backwards=True)(words)
     return keras.layers.LSTM(3, use_bias=False)(words, initial_state=state)
