@@ -38,4 +38,4 @@ if __name__ == "__main__":
         "compiled": partial(peer, compiled=True),
         "streams": partial(peer, compiled=True, streams=5),
     }
-    race(__doc__, contenders, size=1, rounds=12)
+    race(__doc__, contenders, size=1, rounds=12, kinds=("cnn", "bert"))

@@ -46,13 +46,18 @@ def timed(work: Callable[[], object], times: int) -> list[float]:
 
 
 def race(
-    description: str | None, contenders: dict[str, Contender], size: int, rounds: int | None = None
+    description: str | None,
+    contenders: dict[str, Contender],
+    size: int,
+    rounds: int | None = None,
+    kinds: tuple[str, ...] = (),
 ) -> None:
     """The first contender is the one that the others are compared with."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--imdb", type=Path, help="IMDb as a table with text, label and movie")
     parser.add_argument("--pfl", help="the Python of an environment with pfl and transformers")
-    parser.add_argument("--kind", choices=["bert", "cnn", "lstm", "gru"], default="cnn")
+    if kinds:
+        parser.add_argument("--kind", choices=kinds, default=kinds[0])
     parser.add_argument("--size", type=int, default=size)
     if rounds:
         parser.add_argument("--rounds", type=int, default=rounds, help="the first is untimed")

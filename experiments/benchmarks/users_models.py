@@ -44,4 +44,4 @@ if __name__ == "__main__":
         "threads": partial(contender, federations.threads),
         "pfl": partial(contender, federations.pfl),
     }
-    race(__doc__, contenders, size=50, rounds=6)
+    race(__doc__, contenders, size=50, rounds=6, kinds=("cnn", "lstm", "gru"))

@@ -35,8 +35,8 @@ class RowWiseStepper(Stepper):
         self._run = _compiled_steps(network, any(settings[2:4]), bool(recipe.clip_norm))
 
     def advance(self, steps: Steps, state: State) -> State:
-        ids = _renumbered(steps.inputs[0], self._spare, steps.static)
-        batches = steps.seeds, steps.present, steps.labels, *ids
+        ids, touched = _renumbered(steps.inputs[0][:, 0], self._spare, steps.static)
+        batches = steps.seeds[:, 0], steps.present[:, 0], steps.labels[:, 0], ids, touched
         return self._run(*state, *self.first[:2], steps.bounds, self._settings, *batches)
 
     def result(self, state: State) -> tuple[Tensor, Tensor]:
@@ -47,9 +47,9 @@ def _renumbered(ids: Array, spare: int, static: bool) -> tuple[Array, Array]:
     """Each step's ids as places among its own rows, and those rows, filled up with `spare`."""
     own = [np.unique(batch[batch >= 0]) for batch in ids]
     most = ids[0].size if static else max(map(len, own))
-    touched, places = np.full((len(ids), 1, most), spare, np.int32), ids.copy()
+    touched, places = np.full((len(ids), most), spare, np.int32), ids.copy()
     for at, rows in enumerate(own):
-        touched[at, 0, : len(rows)] = rows
+        touched[at, : len(rows)] = rows
         np.copyto(places[at], np.searchsorted(rows, ids[at]), where=ids[at] >= 0)
     return places, touched
 
@@ -60,7 +60,7 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
 
     def steps(*arguments: Tensor) -> tuple[Tensor, ...]:
         *first_state, first_encoder, first_table, bounds, settings = arguments[:-5]
-        seeds, present, y, ids, touched = (one[:, 0] for one in arguments[-5:])
+        seeds, present, y, ids, touched = arguments[-5:]
         rate, word_rate, decay, mu, clip_norm = ops.unstack(settings)
 
         def step(at: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
@@ -95,10 +95,11 @@ def _compiled_steps(network: Network, pulls: bool, clips: bool) -> Callable[...,
 
         return tuple(ops.while_loop(lambda at, *_: at < bounds[1], step, (0, *first_state)))[1:]
 
-    dense, table, slots = ((size,), "float32"), ((None, width), "float32"), (None, 1, None)
+    dense, table = ((size,), "float32"), ((None, width), "float32")
     signature = [
         *(dense, table, dense, dense, table, ((None, 1), "float32"), ((1,), "float32")),
         *(dense, table, ((2,), "int32"), ((5,), "float32")),
-        *(((None, 1), "int32"), (slots, "float32"), *network.signature(*slots), (slots, "int32")),
+        *(((None,), "int32"), ((None, None), "float32"), *network.signature(None, None)),
+        ((None, None), "int32"),
     ]
     return runtime.compiled(steps, signature, network.static_shapes)

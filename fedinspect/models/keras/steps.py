@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fedinspect.arrays import Array, Inputs, each_input, values_in_row
+from fedinspect.arrays import Array, Inputs, Rows, each_input, values_in_row
 from fedinspect.models.batches import batches
 from fedinspect.models.keras.network import Network
 from fedinspect.models.keras.runtime import Tensor
@@ -56,6 +56,7 @@ def runs_of_steps(
 ) -> Iterator[Steps]:
     """The plan's steps, in runs whose batches have one shape."""
     step_seeds = (np.asarray(seeds) + 1_000_003 * np.arange(len(plan))[:, None]) % (2**31 - 1)
+    row_weights = np.array(recipe.class_weights)[y] if recipe.class_weights else np.ones(len(y))
     for steps, size, width in _calls(network, plan, lengths, x):
         slots = plan[steps, :, :size]
         static = network.static_shapes or (network.is_recurrent and size == recipe.batch_size)
@@ -63,11 +64,10 @@ def runs_of_steps(
             slots = np.resize(slots, (_STATIC_STEPS_PER_CALL, *slots.shape[1:]))
         # An empty slot repeats a row of its batch, with no weight in the loss.
         index = np.where(slots >= 0, slots, np.maximum(slots[..., :1], 0))
-        row_weights = np.array(recipe.class_weights)[y[index]] if recipe.class_weights else 1
         yield Steps(
             bounds=np.array([steps.start, steps.stop - steps.start], np.int32),
             seeds=np.resize(step_seeds[steps], slots.shape[:2]).astype(np.int32),
-            present=np.where(slots >= 0, row_weights, 0).astype(np.float32),
+            present=np.where(slots >= 0, row_weights[index], 0).astype(np.float32),
             labels=y[index],
             inputs=each_input(x if lengths is None else x[:, :width], index),
             static=bool(static),
@@ -76,7 +76,7 @@ def runs_of_steps(
 
 def plan_steps(
     network: Network,
-    clients: Sequence[range],
+    clients: Sequence[Rows],
     lengths: Array | None,
     recipe: Recipe,
     seeds: Sequence[int],
@@ -85,10 +85,11 @@ def plan_steps(
     most = max(map(len, clients))
     size = recipe.batch_size if network.static_shapes else min(recipe.batch_size, most)
     plan = np.full((recipe.epochs * -(-most // size), len(clients), size), -1)
+    first = 0
     for client, (rows, seed) in enumerate(zip(clients, seeds, strict=True)):
-        own_lengths = None if lengths is None else lengths[rows.start : rows.stop]
-        own = batches(len(rows), own_lengths, size, recipe.epochs, seed)
-        plan[: len(own), client] = np.where(own >= 0, own + rows.start, -1)
+        own = batches(len(rows), lengths, size, recipe.epochs, seed)
+        plan[: len(own), client] = np.where(own >= 0, own + first, -1)
+        first += len(rows)
     return plan
 
 

@@ -1,7 +1,6 @@
 """Local training: many steps, and many small clients or coalitions, in one compiled call."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise, starmap
 
 import numpy as np
 
@@ -30,8 +29,8 @@ def train_together(
     # In dense steps a correction moves unused rows, as do weight decay and FedProx's pull together.
     moves_all = recipe.correction is not None or recipe.weight_decay * recipe.proximal_mu
     part = Part(x) if moves_all and not recipe.row_wise else network.reach(x)
-    lengths, places = network.lengths(x), pairwise(accumulate(sizes, initial=0))
-    plan = plan_steps(network, list(starmap(range, places)), lengths, recipe, seeds)
+    lengths = network.lengths(x)
+    plan = plan_steps(network, clients, lengths, recipe, seeds)
 
     first = starts if count > 1 else part.take(starts[0])[None]
     stepper: Stepper
