@@ -93,7 +93,7 @@ class Trainer:
                     groups[model, size, self._recipe_for(message, context)].append(
                         (message, context)
                     )
-                except (ValueError, TypeError):
+                except ValueError, TypeError:
                     continue  # it is raised again in the client's turn, and so named
         for group in groups.values():
             for (message, _), trained in zip(group, self._trained(group), strict=True):

@@ -64,7 +64,9 @@ class Paper:
         truth = by_origin(case, case.tables.truth, true_bags)(np.ones(len(true_bags), bool))
         table = {}
         for name, called in verdicts.items():
-            spreads = map(ks, shown(called), truth) if called.sum() > 2 else (None, None)
+            spreads = (
+                map(ks, shown(called), truth, strict=True) if called.sum() > 2 else (None, None)
+            )
             values = (
                 (called == case.members).mean(),
                 case.members[called].mean() if called.any() else None,

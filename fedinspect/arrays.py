@@ -25,7 +25,7 @@ class Rows:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, index: Array | slice) -> "Rows":
+    def __getitem__(self, index: Array | slice) -> Rows:
         return Rows(self.x[index], self.y[index])
 
 
@@ -38,7 +38,7 @@ class Layout:
     dtypes: tuple[np.dtype[Any], ...]
 
     @classmethod
-    def of(cls, arrays: Mapping[str, Array] | Sequence[Array]) -> "Layout":
+    def of(cls, arrays: Mapping[str, Array] | Sequence[Array]) -> Layout:
         """A list's arrays are named "0", "1", ..., as Flower names them."""
         named = arrays if isinstance(arrays, Mapping) else dict(enumerate(arrays))
         values = list(named.values())

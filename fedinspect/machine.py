@@ -7,7 +7,7 @@ _LARGEST_REUSED = 31 * 2**20
 
 
 def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return os.process_cpu_count() or 1
 
 
 @cache

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from fedinspect.models.model import Model
 from fedinspect.models.output_kind import OutputCountError
 from fedinspect.models.tasks import TASKS, Classification, Task
 from fedinspect.models.users import as_model, is_builder
-
-T = TypeVar("T")
 
 
 def objective(
@@ -96,7 +94,7 @@ def labelled_model(
     return _fitted(build, x, y, task)
 
 
-def _fitted(
+def _fitted[T](
     build: Callable[[Inputs, Task, bool], T], x: Any, y: Any, task: TaskName | None
 ) -> tuple[T, Rows]:
     labels = labels_from_array(y, task)

@@ -114,7 +114,7 @@ def check(config: Config, split: Split) -> None:
         build_federation(config, split, _prepare(config, split)[0], LocalPool())
 
 
-def _prepare(config: Config, split: Split) -> tuple["Learner", dict[str, Any]]:
+def _prepare(config: Config, split: Split) -> tuple[Learner, dict[str, Any]]:
     from fedinspect.simulation.learner import build_learner
 
     learner = build_learner(split, config)
@@ -165,7 +165,7 @@ def _simulate(
     return result
 
 
-def _finished(folder: Path, learner: "Learner", checkpoints: Any) -> Result:
+def _finished(folder: Path, learner: Learner, checkpoints: Any) -> Result:
     """The stored result, with its model made anew, which unlike its file needs no trust."""
     result = load(folder)
     exported = cache(partial(learner.model.export, checkpoints.weights))

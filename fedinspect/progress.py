@@ -1,12 +1,9 @@
 """Progress bars, shown only to a person at a terminal or a notebook."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import track
-
-T = TypeVar("T")
 
 
 class Progress:
@@ -20,7 +17,7 @@ class Progress:
         if self._speaks:
             self._console.print(text, markup=False, highlight=False, soft_wrap=True)
 
-    def __call__(self, items: Iterable[T], what: str, total: int) -> Iterator[T]:
+    def __call__[T](self, items: Iterable[T], what: str, total: int) -> Iterator[T]:
         if not self._shown:
             return iter(items)
         return iter(track(items, f"{what:<22}", total, console=self._console, transient=True))

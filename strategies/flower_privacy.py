@@ -1,7 +1,7 @@
 """Flower's privacy wrappers, replaced by ours with their settings.
 
-Theirs size the noise for equal clients of a known number, add it after a server optimiser has seen
-the mean, and in version 1.42 move an adaptive norm the wrong way.
+Theirs size the noise for equal clients of a known number, and add it after a server optimiser has
+seen the mean.
 """
 
 from typing import Any

@@ -85,10 +85,10 @@ class LegacyAdapter(Strategy):
         self.strategy = strategy
         self._manager = _Clients() if manager is None else manager
 
-    def __copy__(self) -> "LegacyAdapter":
+    def __copy__(self) -> LegacyAdapter:
         return LegacyAdapter(self.strategy)
 
-    def around(self, strategy: LegacyStrategy) -> "LegacyAdapter":
+    def around(self, strategy: LegacyStrategy) -> LegacyAdapter:
         """An adapter for another strategy, with the same clients."""
         return LegacyAdapter(strategy, self._manager)
 

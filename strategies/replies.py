@@ -9,6 +9,7 @@ from flwr.app import ArrayRecord, Message, MetricRecord
 from flwr.common.constant import ErrorCode
 from flwr.serverapp import Grid
 
+from fedinspect.messages.flower_internals import send_and_receive
 from fedinspect.messages.names import DROPPED_OUT, SILENT
 from fedinspect.messages.records import metrics_of
 
@@ -29,8 +30,12 @@ class SimulatedGrid(Grid):
 
 def exchange(grid: Grid, messages: Sequence[Message], timeout: float | None) -> Iterable[Message]:
     """The replies, one by one where the Grid can give them so, which saves memory."""
-    send = grid.stream if isinstance(grid, SimulatedGrid) else grid.send_and_receive
-    return send(messages, timeout=timeout) if messages else []
+    if not messages:
+        return []
+    if isinstance(grid, SimulatedGrid):
+        return grid.stream(messages, timeout=timeout)
+    # Unlike the Grid's own method, this stops waiting for a node that has died.
+    return send_and_receive(grid, messages, timeout or math.inf)
 
 
 def sorted_out(

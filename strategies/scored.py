@@ -130,14 +130,13 @@ class Scored(Wrapper):
         train_config: ConfigRecord | None = None,
         evaluate_config: ConfigRecord | None = None,
         evaluate_fn: Evaluate | None = None,
+        should_stop: Callable[[int, FlowerResult], bool] | None = None,
     ) -> FlowerResult:
         """Flower's own loop, whose `evaluate_fn` also reaches the result."""
         self.wait_at_most(timeout)
         self.begin(initial_arrays)
-        configs = train_config, evaluate_config
-        return super().start(
-            grid, initial_arrays, num_rounds, timeout, *configs, self.recording(evaluate_fn)
-        )
+        rest = train_config, evaluate_config, self.recording(evaluate_fn), should_stop
+        return super().start(grid, initial_arrays, num_rounds, timeout, *rest)
 
     def result(self) -> Result:
         """The scores and the rounds so far. `Result.save` writes them with their report."""

@@ -110,6 +110,31 @@ class Tuning(FedAvg):
     assert run(app, **{"contribution.scores": ["shapley"]}).rounds[-1].accuracy > 0.9
 
 
+@pytest.mark.parametrize("strategy", ["FedAvg()", "Scored(FedAvg())"])
+def test_an_app_that_stops_early_is_scored_as_the_shorter_run_that_it_was(tmp_path, strategy):
+    app = changed(tmp_path, "sklearn", 'rounds"])', 'rounds"], should_stop=lambda n, _: n == 2)')
+    source = app / "digits_sklearn.py"
+    text = source.read_text().replace("FedAvg()", strategy)
+    source.write_text(text + "from fedinspect.strategies import Scored\n")
+    settings = {"contribution.scores": ["retrained"], "federation.secure": False}
+    stopped = run(app, **settings, **{"num-server-rounds": 6})
+    shorter = run(APPS / "sklearn", **settings, **{"num-server-rounds": 2})
+    assert stopped.contribution["retrained"].values == shorter.contribution["retrained"].values
+    assert "stopped early, with the model of round 2" in " ".join(stopped.notes)
+
+
+def test_an_apps_own_timeout_leaves_out_a_client_that_hangs(tmp_path):
+    app = changed(tmp_path, "sklearn", 'rounds"])', 'rounds"], timeout=2)')
+    source = app / "digits_sklearn.py"
+    hanging = """    import time
+    for _ in range(100 * (context.node_config["partition-id"] == 1)):
+        time.sleep(0.1)
+    with warnings"""
+    source.write_text(source.read_text().replace("    with warnings", hanging))
+    settings = {"contribution.scores": ["i1i"], "federation.secure": False, "num-server-rounds": 1}
+    assert "within 2 s" in run(app, **settings).rounds[1].faults["1"]
+
+
 KEEPING = """
 import os
 import h5py

@@ -167,19 +167,22 @@ def test_limits_are_enforced(tmp_path, monkeypatch):
         load(tmp_path, NUMBERS)
 
 
-def test_hugging_face_and_flower_data_sets():
-    datasets, partitioners = (
-        pytest.importorskip("datasets"),
-        pytest.importorskip("flwr_datasets.partitioner"),
-    )
-    dataset = datasets.Dataset.from_dict({"text": list("abcdef"), "label": [0, 1] * 3})
-    config = DataConfig(text="text")
-    assert table_from_object(datasets.DatasetDict(train=dataset), config).texts.tolist() == list(
-        "abcdef"
-    )
-    partitioner = partitioners.IidPartitioner(3)
+@pytest.fixture
+def dataset():
+    datasets = pytest.importorskip("datasets")
+    return datasets.Dataset.from_dict({"text": list("abcdef"), "label": [0, 1] * 3})
+
+
+def test_hugging_face_data_sets(dataset):
+    splits = pytest.importorskip("datasets").DatasetDict(train=dataset)
+    assert table_from_object(splits, DataConfig(text="text")).texts.tolist() == list("abcdef")
+
+
+def test_flower_data_sets(dataset):
+    partitioner = pytest.importorskip("flwr_datasets.partitioner").IidPartitioner(3)
     partitioner.dataset = dataset
-    assert table_from_object(partitioner, config).clients.tolist() == list("001122")
+    table = table_from_object(partitioner, DataConfig(text="text"))
+    assert table.clients.tolist() == list("001122")
 
 
 @pytest.fixture

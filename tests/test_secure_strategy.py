@@ -272,7 +272,8 @@ def test_nodes_that_are_silent_outdated_or_without_the_mod_are_named_and_left_ou
     models, objective = random_models(7), fedinspect.objective(lambda arrays: arrays["0"].sum())
     averaging = SecureAggregation(flower.FedAvg(fraction_evaluate=0.0))
     strategy = Scored(averaging, objective, scores=[])
-    strategy.start(Lossy(Mixed(models, [1] * 7), 7, LocalPool(1)), ArrayRecord([np.zeros(40)]), 1)
+    grid = Lossy(Mixed(models, [1] * 7), 7, LocalPool(1))
+    strategy.start(grid, ArrayRecord([np.zeros(40)]), 1, timeout=1)
     result = strategy.result()
     assert result.model["0"] == pytest.approx(models[3:].mean(axis=0))
     for cause, fault in zip(

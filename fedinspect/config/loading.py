@@ -3,14 +3,13 @@
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import ValidationError
 
 from fedinspect.config.settings import BUILT_IN_DATA, Config, Section
 from fedinspect.errors import InputError
 
-S = TypeVar("S", bound=Section)
 ConfigSource = Config | Mapping[str, Any] | str | Path | None
 _PATH_SETTINGS = (("data", "source"), ("data", "path"), ("data", "test"), ("model", "name"))
 
@@ -66,7 +65,7 @@ def parse_overrides(assignments: Sequence[str]) -> dict[str, Any]:
     return overrides
 
 
-def validated(kind: type[S], values: Mapping[str, Any], name: str) -> S:
+def validated[S: Section](kind: type[S], values: Mapping[str, Any], name: str) -> S:
     try:
         return kind.model_validate(values)
     except ValidationError as error:

@@ -151,7 +151,7 @@ class PrivacyConfig(Section):
     frozen: list[Column] | None = None
 
     @model_validator(mode="after")
-    def _one_budget(self) -> "PrivacyConfig":
+    def _one_budget(self) -> PrivacyConfig:
         if (self.total_epsilon is None) == (self.epsilon is None):
             raise ValueError("give either total_epsilon, for the run, or epsilon, for each round")
         if self.epsilon is not None and self.noise == "central":

@@ -70,7 +70,7 @@ class RowsObjective(Objective):
         self.cost = evaluator.cost + _COST_OF_A_PREDICTION * len(rows) * task.units
         self._utility = _Utility(evaluator, self.metric)
 
-    def on(self, rows: Rows) -> "RowsObjective":
+    def on(self, rows: Rows) -> RowsObjective:
         """The same model's loss on other rows."""
         assert self.layout is not None
         return RowsObjective(self._evaluator_of, self.layout, rows, pool=self._pool)

@@ -116,7 +116,7 @@ class Worth(Score):
             notes=notes,
         )
 
-    def game(self, rounds: Sequence[RoundRecord], rows: Array) -> "LearningCurve | str":
+    def game(self, rounds: Sequence[RoundRecord], rows: Array) -> LearningCurve | str:
         """The game that the rounds suggest, or why there is none."""
         if len(rows) > MOST_PLAYERS:
             return f"missing, since it is limited to {MOST_PLAYERS} clients"

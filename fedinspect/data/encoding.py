@@ -68,7 +68,8 @@ def plain_columns(features: pd.DataFrame, why: str) -> list[Column]:
 def encode_columns(features: pd.DataFrame, columns: Sequence[Column]) -> Inputs:
     rows, width = len(features), sum(column.width for column in columns)
     _check_size(rows, len(columns))
-    values, places, start = [], [], 0
+    places: list[Array | int] = []
+    values, start = [], 0
     for column in columns:
         cells = features[column.name]
         if column.categories is not None:

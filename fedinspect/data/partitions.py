@@ -66,7 +66,7 @@ def by_origin(origins: Array, clients: int, random: np.random.Generator) -> Arra
     owners = np.empty(len(names), int)
     for origin in random.permutation(len(names)):
         load, owners[origin] = loads[0]
-        heapq.heapreplace(loads, (load + sizes[origin], loads[0][1]))
+        heapq.heapreplace(loads, (load + int(sizes[origin]), loads[0][1]))
     by_row: Array = owners[codes]
     return by_row
 

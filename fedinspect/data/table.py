@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -50,7 +51,7 @@ class Table:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: Array) -> "Table":
+    def __getitem__(self, index: Array) -> Table:
         def pick(values: Array | None) -> Array | None:
             return None if values is None else values[index]
 
@@ -67,16 +68,16 @@ class Table:
             tests=pick(self.tests),
         )
 
-    def without(self, unwanted: Array, reason: str) -> "Table":
+    def without(self, unwanted: Array, reason: str) -> Table:
         if not unwanted.any():
             return self
         return replace(self[~unwanted], skipped={**self.skipped, reason: int(unwanted.sum())})
 
-    def without_repeated_texts(self) -> "Table":
+    def without_repeated_texts(self) -> Table:
         """Each text once: under two origins it would carry rows across the member boundary."""
         return self.without(pd.Series(self.texts).duplicated().to_numpy(), "repeated texts")
 
-    def with_classes(self, classes: Sequence[str]) -> "Table":
+    def with_classes(self, classes: Sequence[str]) -> Table:
         positions = np.array([list(classes).index(name) for name in self.classes])
         return replace(self, labels=positions[self.labels], classes=tuple(classes))
 
@@ -167,7 +168,7 @@ def table_from_parts(
 def with_parts(table: Table, clients: list[str], held_out: list[str], sizes: list[int]) -> Table:
     """The table with each row's client and role, from the sizes of the parts that it joins."""
     part = np.repeat(np.arange(len(sizes)), sizes)
-    roles = {role: part == at for at, role in enumerate(held_out, len(clients))}
+    roles: dict[str, Any] = {role: part == at for at, role in enumerate(held_out, len(clients))}
     if clients != [""]:
         roles["clients"] = np.array([*clients, *["the server"] * len(held_out)], object)[part]
     return replace(table, **roles)

@@ -45,19 +45,19 @@ class Bags:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: Array) -> "Bags":
+    def __getitem__(self, index: Array) -> Bags:
         return Bags(self.corpus, [self.rows[at] for at in np.arange(len(self))[index]])
 
-    def __add__(self, other: "Bags") -> "Bags":
+    def __add__(self, other: Bags) -> Bags:
         return Bags(self.corpus, [*self.rows, *other.rows])
 
-    def cut(self, sizes: int | Array) -> "Bags":
+    def cut(self, sizes: int | Array) -> Bags:
         limits = np.broadcast_to(sizes, len(self))
         return Bags(
             self.corpus, [rows[:size] for rows, size in zip(self.rows, limits, strict=True)]
         )
 
-    def pieces(self, most: int) -> Iterator["Bags"]:
+    def pieces(self, most: int) -> Iterator[Bags]:
         return (Bags(self.corpus, self.rows[at : at + most]) for at in range(0, len(self), most))
 
     @property

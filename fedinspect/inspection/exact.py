@@ -49,7 +49,7 @@ class _Null:
     """The precision of one origin's chance around it."""
 
     @classmethod
-    def of(cls, possible: Array, sizes: Array) -> "_Null":
+    def of(cls, possible: Array, sizes: Array) -> _Null:
         chance, total, count = (possible.sum() + 0.5) / (sizes.sum() + 1), sizes.sum(), len(sizes)
         correlation = 0.0
         if 1 < count < total:  # by the analysis of variance

@@ -37,7 +37,7 @@ class Subject:
     @classmethod
     def of(
         cls, model: Bert, base: Bert, corpus: Corpus, pool: Pool, trained_on: Array | None = None
-    ) -> "Subject":
+    ) -> Subject:
         return cls(model, lambda: measure_drift(model, base), corpus, pool, trained_on)
 
     @property
@@ -98,5 +98,5 @@ class Shadow:
     bags: Bags
     members: Array
 
-    def __getitem__(self, index: Array) -> "Shadow":
+    def __getitem__(self, index: Array) -> Shadow:
         return Shadow(self.subject, self.bags[index], self.members[index])

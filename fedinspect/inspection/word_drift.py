@@ -106,7 +106,7 @@ def _along(after: Array, before: Array) -> Array:
 
 
 def _across(after: Array, before: Array) -> Array:
-    return after - before - np.float32(_along(after, before) - 1)[:, None] * before  # type: ignore[index]
+    return after - before - (_along(after, before) - 1).astype(np.float32)[:, None] * before
 
 
 def _saved_as(table: Array) -> Any:

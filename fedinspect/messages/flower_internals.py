@@ -6,9 +6,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from flwr.app import Message
-from flwr.client.mod.utils import make_ffn as with_mods
+from flwr.clientapp.mod.utils import make_ffn as with_mods
 from flwr.common.constant import SUPERLINK_NODE_ID
 from flwr.compat.common import recorddict_compat as legacy_records
+from flwr.serverapp.strategy.strategy_utils import send_and_receive
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
@@ -17,7 +18,7 @@ FIRST_NODE = SUPERLINK_NODE_ID + 1
 LEGACY_LOOP = "flwr.serverapp.server_app.start_grid"
 """What a ServerApp that has a `server_fn` calls to run its rounds."""
 
-__all__ = ["FIRST_NODE", "RUN_ID", "Run", "legacy_records", "with_mods"]
+__all__ = ["FIRST_NODE", "RUN_ID", "Run", "legacy_records", "send_and_receive", "with_mods"]
 
 _counting, _users = threading.Lock(), 0
 _before: tuple[Any, Any, Any]

@@ -26,7 +26,7 @@ class BertClassifier(keras.Model):
         self.built = True
 
     @classmethod
-    def from_bert(cls, bert: Bert) -> "BertClassifier":
+    def from_bert(cls, bert: Bert) -> BertClassifier:
         about = {
             "tokenizer": bert.tokenizer.definition,
             "labels": list(bert.labels),

@@ -41,7 +41,7 @@ class Recipe:
     correction: Array | None = field(default=None, compare=False)
     """A flat vector that is added to every step's gradient."""
 
-    def in_round(self, number: int) -> "Recipe":
+    def in_round(self, number: int) -> Recipe:
         """With the schedule's rates."""
         if not self.schedule:
             return self

@@ -43,7 +43,7 @@ class WordTable:
     """Loads the whole model, or raises an InputError if it is not a BERT that we can run."""
 
     @classmethod
-    def of(cls, bert: Bert, files: Iterable[Path] = ()) -> "WordTable":
+    def of(cls, bert: Bert, files: Iterable[Path] = ()) -> WordTable:
         arrays = bert.arrays
         hashes = hashes_of(files) or {"its weights": hashlib.sha256(bert.weights.data).hexdigest()}
         return cls(
@@ -62,7 +62,7 @@ class WordTable:
             as_bert=lambda: bert,
         )
 
-    def has_vectors_of(self, base: "WordTable") -> bool:
+    def has_vectors_of(self, base: WordTable) -> bool:
         shared = self.vectors.keys() & base.vectors.keys()
         return bool(shared) and all(
             np.array_equal(self.vectors[k], base.vectors[k]) for k in shared

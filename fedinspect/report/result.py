@@ -47,7 +47,7 @@ class Result(RunRecord):
     model_saver: Any = Field(default=None, exclude=True, repr=False)
 
     @classmethod
-    def of(cls, record: RunRecord, arrays: dict[str, Array] | None = None) -> "Result":
+    def of(cls, record: RunRecord, arrays: dict[str, Array] | None = None) -> Result:
         return cls(**dict(record), arrays=arrays)
 
     def __eq__(self, other: object) -> bool:
@@ -81,7 +81,7 @@ class Result(RunRecord):
             raise InputError("Only a run that was given data, and has its model, can predict.")
         return self.predictor(self, rows)
 
-    def plot(self, name: str | None = None) -> "Figure":
+    def plot(self, name: str | None = None) -> Figure:
         """A figure of the report: "shares", "training", "scores", "rounds", "roc" or "spread"."""
         from fedinspect.report.plots import plot
 
@@ -126,7 +126,7 @@ class Sweep(SweepRecord):
 
     runs: Sequence[Run]
 
-    def plot(self, measure: str = "accuracy") -> "Figure":
+    def plot(self, measure: str = "accuracy") -> Figure:
         """A measure's means with their intervals."""
         from fedinspect.report.plots import plot_means
 

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
 from pydantic import ValidationError
@@ -17,8 +17,6 @@ from pydantic import ValidationError
 from fedinspect.errors import InputError
 from fedinspect.results.migrations import upgraded
 from fedinspect.results.record import FORMAT, Record
-
-R = TypeVar("R", bound=Record)
 
 RESULT, REPORT, MODEL, WEIGHTS = "result.json", "report.html", "model.keras", "model.safetensors"
 ORIGINS, CLIENTS, FEATURES = "origins.csv", "clients.csv", "features.json"
@@ -135,14 +133,14 @@ def read_json(path: Path) -> Any:
     try:
         data = path.read_bytes()
         return json.loads(gzip.decompress(data) if path.suffix == ".gz" else data)
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         way = " Finish the run with --resume." if path.with_name(CHECKPOINT).exists() else ""
         raise InputError(f"{path.parent} holds no {path.name}.{way}") from None
     except (ValueError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise InputError(f"{path} is damaged: {error}") from error
 
 
-def read_record(kind: type[R], path: Path) -> R:
+def read_record[R: Record](kind: type[R], path: Path) -> R:
     """A run or a sweep in any format up to today's."""
     stored = read_json(path)
     try:

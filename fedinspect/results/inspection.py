@@ -156,7 +156,7 @@ class Inspection(Record):
     skipped: dict[str, int] = {}
     origins: list[Origin]
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> pd.DataFrame:
         """A row for each candidate origin, as in `origins.csv`."""
         import pandas as pd
 

@@ -193,7 +193,7 @@ class RunRecord(Record):
 
     def to_frame(
         self, table: Literal["clients", "rounds", "origins"] | None = None
-    ) -> "pd.DataFrame":
+    ) -> pd.DataFrame:
         """A row for each client (the default), round or candidate origin."""
         import pandas as pd
 

@@ -31,7 +31,7 @@ class Graph:
     @classmethod
     def draw(
         cls, nodes: Sequence[int], quorum: int, seed: int, colluding: float = COLLUDING
-    ) -> "Graph":
+    ) -> Graph:
         """A graph that almost surely works, and hides each update, whenever `quorum` nodes stay."""
         reach, threshold, _ = plan(len(nodes), quorum, int(colluding * len(nodes) + 1e-9))
         if reach is None:

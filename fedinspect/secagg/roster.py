@@ -54,7 +54,7 @@ class Roster:
         signer = signature[:SECRET_BYTES]
         try:
             self._members[signer].verify(signature[SECRET_BYTES:], statement)
-        except (KeyError, InvalidSignature):
+        except KeyError, InvalidSignature:
             return None
         return signer
 

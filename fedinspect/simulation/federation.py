@@ -153,12 +153,15 @@ class Federation:
     def result(self, folder: Path | None, progress: Progress) -> Result:
         """What the rounds found, and what retraining adds. `folder` keeps its progress."""
         result, played = self.scored.result(), len(self.scored.history) - 1
-        if self.has_stalled and played < self.blueprint.rounds:
-            self.blueprint = replace(self.blueprint, rounds=played)
-            result.notes.append(
-                f"Training stopped early, with the model of round {played}: on the validation rows "
-                f"none was better than that of round {self._best_round}."
-            )
+        if played < self.blueprint.rounds:
+            self.blueprint = replace(self.blueprint, rounds=played)  # so coalitions train as long
+            why = "the app ended it"
+            if self.has_stalled:
+                best = self._best_round
+                why = f"on the validation rows none was better than that of round {best}"
+            result.notes.append(f"Training stopped early, with the model of round {played}: {why}.")
+            if result.privacy:
+                result.privacy.not_covered.append("the decision to stop early")
         blueprint = self.blueprint
         plans = blueprint.nodes.misbehaviour
         for client, at in zip(result.clients, blueprint.members, strict=True):

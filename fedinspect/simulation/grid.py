@@ -5,7 +5,7 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache, partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, Metadata, MetricRecord, RecordDict
 
@@ -17,7 +17,6 @@ from fedinspect.strategies.replies import SimulatedGrid
 from fedinspect.workers import LocalPool, Pool
 
 _FEW = 40  # clients, whose masks cost less than their updates' trips to a worker and back
-T = TypeVar("T")
 Delivery = tuple[Metadata, dict[str, Any], RecordDict]
 
 
@@ -52,7 +51,7 @@ class SimulationGrid(SimulatedGrid):
         self.host = host
         self._shared_host = cache(partial(self._pool.share, host))
 
-    def on_hosts(
+    def on_hosts[T](
         self, function: Callable[..., T], items: Sequence[Any], shared: Any
     ) -> Iterator[T]:
         """`function(host, shared, item)` for each item, on the workers."""
@@ -84,8 +83,18 @@ class SimulationGrid(SimulatedGrid):
             self._unread[reply.metadata.reply_to_message_id] = reply
         return [message.metadata.message_id for message in sent]
 
-    def pull_messages(self, message_ids: Iterable[str]) -> list[Message]:
-        return [self._unread.pop(key) for key in list(message_ids) if key in self._unread]
+    def pull_messages(
+        self,
+        reply_to_message_ids: Iterable[str] | None = None,
+        *,
+        message_ids: Iterable[str] | None = None,
+    ) -> list[Message]:
+        """The replies to those messages, under either of Flower's names for them, or all."""
+        given = [ids for ids in (reply_to_message_ids, message_ids) if ids is not None]
+        if len(given) > 1:
+            raise ValueError("Give reply_to_message_ids or message_ids, not both.")
+        wanted = set(given[0] if given else self._unread)
+        return [self._unread.pop(key) for key in list(self._unread) if key in wanted]
 
     def send_and_receive(
         self, messages: Iterable[Message], *, timeout: float | None = None

@@ -49,7 +49,8 @@ class HeldOut:
         if index is None and self.headline in found:
             draws = generator("bootstrap").exponential(size=(len(labels), _DRAWS))
             values = metrics[self.headline].weighted(labels, outputs, draws / draws.sum(axis=0))
-            interval = tuple(np.quantile(values, [0.025, 0.975]))
+            low, high = np.quantile(values, [0.025, 0.975])
+            interval = low, high
         return Measured(rows=len(labels), metrics=found, interval=interval)
 
 

@@ -4,13 +4,12 @@ import operator
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from threadpoolctl import threadpool_limits
 
 from fedinspect.machine import cores
 
-T = TypeVar("T")
 _MOST_DEFAULT_THREADS = 16
 
 
@@ -20,7 +19,7 @@ class Pool(Protocol):
     def share(self, value: Any) -> Any:
         """A handle on a value that many tasks need, so that it travels once."""
 
-    def map(
+    def map[T](
         self, function: Callable[..., T], items: Iterable[Any], *shared: Any, threads: bool = True
     ) -> Iterator[T]:
         """`function(*shared values, item)` for each item, in order.
@@ -48,7 +47,7 @@ class LocalPool:
     def share(self, value: Any) -> Any:
         return value
 
-    def map(
+    def map[T](
         self, function: Callable[..., T], items: Iterable[Any], *shared: Any, threads: bool = True
     ) -> Iterator[T]:
         if self.size == 1 or not threads:

@@ -4,7 +4,7 @@ import gc
 import importlib
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import ray
 
@@ -12,7 +12,6 @@ from fedinspect import plugins
 from fedinspect.errors import InputError
 from fedinspect.machine import reuse_freed_memory
 
-T = TypeVar("T")
 _RETRIES = 5
 _VALUES_KEPT = 6
 _WORKERS_PER_GPU = 4
@@ -39,7 +38,7 @@ class RayPool:
         _send_user_code_by_value()
         return ray.put(value)
 
-    def map(
+    def map[T](
         self, function: Callable[..., T], items: Iterable[Any], *shared: Any, threads: bool = True
     ) -> Iterator[T]:
         _send_user_code_by_value()
@@ -59,7 +58,7 @@ class RayPool:
             raise error.cause if isinstance(error.cause, InputError) else error from None
 
 
-def _run(function: Callable[..., T], references: list[Any], item: Any) -> T:
+def _run[T](function: Callable[..., T], references: list[Any], item: Any) -> T:
     """On a worker, which keeps the values it used last: its data, and its model with them."""
     reuse_freed_memory()
     for reference in references:

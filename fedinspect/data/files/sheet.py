@@ -55,7 +55,7 @@ class Sheet:
                     f"{self.name} has two columns named {name!r}, which differ. Rename one, or "
                     "list the name in data.ignore."
                 )
-        self.count("empty rows", (~in_use).sum())
+        self.count("empty rows", int((~in_use).sum()))
         cells = self.cells if len(kept) == self.cells.shape[1] else self.cells.iloc[:, kept]
         self.cells = (cells if in_use.all() else cells[in_use]).set_axis(
             list(self._names.values()), axis=1
@@ -64,7 +64,7 @@ class Sheet:
             raise InputError(f"{self.name} has no rows of data.")
 
     @classmethod
-    def stacked(cls, name: str, sheets: Sequence["Sheet"], optional: Collection[str]) -> "Sheet":
+    def stacked(cls, name: str, sheets: Sequence[Sheet], optional: Collection[str]) -> Sheet:
         """Sheets one below the other, which must agree in all but their `optional` columns."""
         first = sheets[0]
         names = {key: text for sheet in reversed(sheets) for key, text in sheet._names.items()}

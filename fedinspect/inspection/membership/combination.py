@@ -185,7 +185,7 @@ def _weights(columns: Columns, members: Array, repeats: int) -> dict[str, float]
     names = [name for name, values in columns.items() if helps(values)]
     while names:
         fitted = (
-            LogisticRegression(C=0.1)
+            LogisticRegression(alpha=10)
             .fit(np.column_stack([columns[n] for n in names]), members)
             .coef_[0]
         )

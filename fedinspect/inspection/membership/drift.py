@@ -59,7 +59,7 @@ class Mentions:
     description: Array
     """Features from the texts alone."""
 
-    def __getitem__(self, index: Array) -> "Mentions":
+    def __getitem__(self, index: Array) -> Mentions:
         return Mentions(self.bags, *(getattr(self, f.name)[index] for f in fields(self)[1:]))
 
     def total(self, values: Array) -> Array:

@@ -49,7 +49,7 @@ class Likeness:
 def compare(case: Case) -> Likeness:
     size, unlike = case.common_size, _outliers(case)
     full, known = case.plan.sizes >= size, len(case.plan.calibration)
-    if min(full.sum(), known) < _FOLDS:
+    if min(int(full.sum()), known) < _FOLDS:
         return Likeness(unlike)
     asked = [rows[:size] for rows in case.plan.candidates if len(rows) >= size]
     sums = _sums(case, asked, size)
@@ -66,7 +66,7 @@ def compare(case: Case) -> Likeness:
         classifier.fit(features[shown], is_candidate[shown])
         guesses[held] = classifier.decision_function(features[held])
     standard = (guesses - guesses.mean()) / (guesses.std() or 1)
-    slope = LogisticRegression(C=10).fit(standard[:, None], is_candidate).coef_.item()
+    slope = LogisticRegression(alpha=0.1).fit(standard[:, None], is_candidate).coef_.item()
     found = np.exp(slope * standard)
     odds = np.full(len(full), np.median(found[is_candidate]))
     odds[full] = found[is_candidate]

@@ -43,7 +43,7 @@ def train_shadows(case: Case) -> list[Shadow]:
         group = order[number % _GROUPS :: _GROUPS]
         fitting = np.searchsorted(np.cumsum(origins.sizes[group] - shown), size) + 1
         chosen.append(group[: max(fitting, _FEWEST_MEMBERS)])
-        own = np.concatenate([origins.rows[at][shown:] for at in chosen[-1]])
+        own = np.concatenate([origins.rows[at][shown:] for at in chosen[-1].tolist()])
         filler = np.roll(case.filler, number * len(case.filler) // case.config.shadows)
         training.append(np.concatenate([own, filler[: max(0, size - len(own))]]))
 

@@ -38,7 +38,7 @@ class Bootstrap:
     @classmethod
     def of(
         cls, measure: Measure, found: Array, false_rate: Array | float, random: np.random.Generator
-    ) -> "Bootstrap":
+    ) -> Bootstrap:
         """`false_rate` is the chance that a non-member was found, or draws of that chance."""
         weights = random.exponential(size=(_DRAWS, len(found)))
         value = float(measure(found[None].astype(float))[0]) if found.any() else np.nan
@@ -66,12 +66,12 @@ class Bootstrap:
             interval = (max(bounds[0], np.nanmin(ends)), min(bounds[1], np.nanmax(ends)))
         return Estimate(value=known(self.value), interval=interval, truth=known(truth))
 
-    def logarithm(self) -> "Bootstrap":
+    def logarithm(self) -> Bootstrap:
         """Of a positive measure whose spread grows with its size."""
         value, plain = (np.log(np.maximum(one, _TINY)) for one in (self.value, self.plain))
         return Bootstrap(float(value), plain, plain)
 
-    def side_of(self, reference: "Bootstrap", rate: float = FALSE_FINDINGS) -> int | None:
+    def side_of(self, reference: Bootstrap, rate: float = FALSE_FINDINGS) -> int | None:
         """+1 or -1 if it is above or below the reference, at that rate of error, and else 0."""
         if not (np.isfinite(self.plain).any() and np.isfinite(reference.plain).any()):
             return None

@@ -30,7 +30,7 @@ class Bert:
     @classmethod
     def from_arrays(
         cls, name: str, config: BertConfig, arrays: dict[str, Array], tokenizer: Tokenizer
-    ) -> "Bert":
+    ) -> Bert:
         """Refuses anything short of a whole, finite encoder."""
         shapes = config.shapes()
         has_head = "classifier.kernel" in arrays
@@ -64,7 +64,7 @@ class Bert:
     def words(self) -> Array:
         return self.arrays[WORDS]
 
-    def with_new_head(self, classes: int, seed: int) -> "Bert":
+    def with_new_head(self, classes: int, seed: int) -> Bert:
         config = replace(self.config, classes=classes)
         kernel = generator(seed, "head").normal(0, 0.02, (config.hidden_size, classes))
         arrays = self.arrays | {"classifier.kernel": kernel, "classifier.bias": np.zeros(classes)}

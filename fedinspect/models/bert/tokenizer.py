@@ -34,7 +34,7 @@ class Tokens(NamedTuple):
     def starts(self) -> Array:
         return np.cumsum(self.lengths) - self.lengths
 
-    def cut(self, most: int) -> "Tokens":
+    def cut(self, most: int) -> Tokens:
         lengths = np.minimum(self.lengths, most)
         kept = _ranges(self.starts, lengths)
         return Tokens(self.ids[kept], self.capitals[kept], lengths)
@@ -51,7 +51,7 @@ class Tokenizer:
         self._backend.no_truncation()
 
     @classmethod
-    def from_vocabulary(cls, path: Path, lowercase: bool | None = None) -> "Tokenizer":
+    def from_vocabulary(cls, path: Path, lowercase: bool | None = None) -> Tokenizer:
         if lowercase is None:
             words = path.read_text(encoding="utf-8").split()
             lowercase = not any(

@@ -83,6 +83,8 @@ def _keras_step(
     network: Network, weights: Pieces, slopes: Pieces, state: Sequence[Tensor]
 ) -> tuple[Pieces, Sequence[Tensor]]:
     assert network.optimizer is not None
-    arrays = (list(map(network.as_array, network.moving, pieces)) for pieces in (slopes, weights))
+    arrays = (
+        [*map(network.as_array, network.moving, one, strict=True)] for one in (slopes, weights)
+    )
     moved, state = network.optimizer.stateless_apply(state, *arrays)
     return list(map(as_piece, moved)), state

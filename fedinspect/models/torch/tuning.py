@@ -29,4 +29,4 @@ def with_channels_last(module: nn.Module) -> None:
     """The layout that oneDNN's convolutions prefer. A `view` of their output then fails."""
     for layer in module.modules():
         if type(layer) is nn.Conv2d:
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+            layer.to(memory_format=torch.channels_last)

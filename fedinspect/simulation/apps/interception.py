@@ -20,6 +20,7 @@ from fedinspect.strategies import LegacyAdapter
 from fedinspect.strategies.secure import TIMEOUT
 
 _STEPS = ("configure_train", "aggregate_train", "configure_evaluate", "aggregate_evaluate")
+_ARGUMENTS = list(inspect.signature(Strategy.start).parameters)[1:]
 
 
 @dataclass(frozen=True)
@@ -75,8 +76,7 @@ def _by_name(
     for name, value in list(bound.arguments.items())[1:]:
         kind = signature.parameters[name].kind
         if kind is inspect.Parameter.VAR_POSITIONAL:  # to be passed on to Flower's own
-            usual = ("grid", "initial_arrays", "num_rounds", "timeout", "train_config")
-            free = [key for key in (*usual, "evaluate_config", "evaluate_fn") if key not in given]
+            free = [key for key in _ARGUMENTS if key not in given]
             given |= dict(zip(free, value, strict=False))
         else:
             given |= value if kind is inspect.Parameter.VAR_KEYWORD else {name: value}

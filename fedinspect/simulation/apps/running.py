@@ -82,7 +82,7 @@ class AppRun:
         return result
 
     def _start(self, call: Start) -> Any:
-        self._grid.expects_training = True
+        self._grid.expects_training, self._grid.timeout = True, call.arguments.get("timeout")
         if self._federation is not None:
             self._federation.notes.append(
                 f"The app went on with {name_of(call.strategy)}, which was not scored."
@@ -204,6 +204,8 @@ class _AppGrid(SimulationGrid):
     """A Grid that stops at once an app whose training we wouldn't see."""
 
     expects_training = is_private = False
+    timeout: float | None = None
+    """That of the strategy's `start`, which doesn't tell the Grid."""
 
     def stream(
         self, messages: Iterable[Message], *, timeout: float | None = None
@@ -216,7 +218,7 @@ class _AppGrid(SimulationGrid):
             )
         if not self.expects_training and any(map(trains, messages)):
             raise InputError(_NO_STRATEGY)
-        return super().stream(messages, timeout=timeout)
+        return super().stream(messages, timeout=timeout or self.timeout)
 
 
 class _Checked(Wrapper):
