@@ -22,7 +22,8 @@ def rate(dtype: torch.dtype) -> float:
 
 
 if __name__ == "__main__":
-    for dtype in (torch.float32, torch.bfloat16):
+    has_bfloat16 = torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    for dtype in (torch.float32, *[torch.bfloat16] * has_bfloat16):
         found = rate(dtype)
         least = ", ".join(f"{kind} {3 * count / found:.2f} s" for kind, count in ROUNDS.items())
         print(f"{dtype}: {2 * found / 1e9:.0f} GFLOP/s; {least}")

@@ -88,8 +88,9 @@ def _recurrence(
 
         steps, last = (*gates, cs_before, present, slopes_h), (tf.zeros_like(h), slope_c)
         dh, dc, dz, dx = tf.scan(backward, steps, (*last, tf.tile(h, (1, 4)), x[0]), reverse=True)
-        inputs = tf.reshape(tf.concat([x, hs_before], -1), (-1, kernel.shape[0]))
-        dz = tf.reshape(dz, (-1, kernel.shape[1]))
-        return dx, tf.matmul(inputs, dz, transpose_a=True), tf.reduce_sum(dz, 0), dh[0], dc[0]
+        xs, hs_before, dz = (tf.reshape(one, (-1, one.shape[-1])) for one in (x, hs_before, dz))
+        # Transposed apart, or XLA would fold that into the product and take a slower kernel.
+        inputs = tf.concat([tf.transpose(xs), tf.transpose(hs_before)], 0)
+        return dx, inputs @ dz, tf.reduce_sum(dz, 0), dh[0], dc[0]
 
     return (hs, cs[-1]), gradients
