@@ -3,6 +3,7 @@
 Each gives seconds a round.
 """
 
+import asyncio
 import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -111,6 +112,7 @@ def pfl(kind: str, clients: list[tuple], test: tuple, rounds: int) -> dict:
 
     slices = {at: [torch.tensor(x), torch.tensor(y)] for at, (x, y) in enumerate(clients)}
     data = FederatedDataset.from_slices(slices, get_user_sampler("minimize_reuse", list(slices)))
+    asyncio.set_event_loop(asyncio.new_event_loop())  # pfl expects one
     FederatedAveraging().run(
         NNAlgorithmParams(rounds + 1, 10**6, len(clients), None),
         SimulatedBackend(data, data, postprocessors=[WeightByDatapoints()]),

@@ -1,4 +1,7 @@
-"""Runs a benchmark's contenders in turn, each in a process of its own, and compares them."""
+"""Runs a benchmark's contenders, each in a process of its own, and compares them.
+
+They take their laps in turn, so that a machine whose speed drifts is alike for all.
+"""
 
 import argparse
 import json
@@ -9,7 +12,8 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import zip_longest
 from pathlib import Path
 
 Contender = Callable[[argparse.Namespace], dict]
@@ -18,21 +22,29 @@ Contender = Callable[[argparse.Namespace], dict]
 # Flower's Ray probes cloud addresses, so it runs in a network that has only loopback.
 _ISOLATED = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 _PROCESSES = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
+_LAP = "a lap has ended"
 
 
 class Laps:
-    """Times from one call to the next."""
+    """Times from one call to the next, less any wait for the other contenders."""
+
+    in_race = False
 
     def __init__(self) -> None:
-        self._marks: list[float] = []
+        self._starts: list[float] = []
+        self._ends: list[float] = []
 
     def __call__(self) -> None:
-        self._marks.append(time.perf_counter())
+        self._ends.append(time.perf_counter())
+        if self.in_race:
+            print(_LAP, flush=True)
+            input()
+        self._starts.append(time.perf_counter())
 
     @property
     def warm(self) -> list[float]:
         """Without the first lap, which compiles and starts workers."""
-        return [b - a for a, b in zip(self._marks[1:], self._marks[2:], strict=False)]
+        return [b - a for a, b in zip(self._starts[1:-1], self._ends[2:], strict=True)]
 
 
 def timed(work: Callable[[], object], times: int) -> list[float]:
@@ -66,18 +78,16 @@ def race(
     parser.add_argument("--inside", help=argparse.SUPPRESS)
     given = parser.parse_args()
     if given.inside:
+        Laps.in_race = True
         found = contenders[given.inside](given)
-        print(
-            json.dumps(
-                found
-                | {"peak MiB": max(resource.getrusage(who).ru_maxrss for who in _PROCESSES) // 1024}
-            )
-        )
+        peak = max(resource.getrusage(who).ru_maxrss for who in _PROCESSES) // 1024
+        print(json.dumps(found | {"peak MiB": peak}))
         return
     runs: dict[str, list[dict]] = {name: [] for name in given.only if given.pfl or name != "pfl"}
     for _ in range(given.turns):
-        for name, found in runs.items():
-            found.append(_turn(name, given))
+        for step in zip_longest(*(_run(name, given) for name in runs)):
+            for found, result in zip(runs.values(), step, strict=True):
+                found += [result] if result else []
     first = None
     for name, found in runs.items():
         seconds = [lap for turn in found for lap in turn.pop("seconds")]
@@ -89,9 +99,10 @@ def race(
         )
 
 
-def _turn(name: str, given: argparse.Namespace) -> dict:
+def _run(name: str, given: argparse.Namespace) -> Iterator[dict | None]:
+    """A contender's process, which takes a lap at each step. The last step gives its result."""
     line = [given.pfl if name == "pfl" else sys.executable, *sys.argv, "--inside", name]
-    with tempfile.TemporaryDirectory() as home:
+    with tempfile.TemporaryDirectory() as home, tempfile.TemporaryFile("w+") as errors:
         environment = os.environ | {"FLWR_TELEMETRY_ENABLED": "0", "FLWR_DISABLE_UPDATE_CHECK": "1"}
         if name == "flower":
             Path(home, "ray_bootstrap_config.yaml").write_text("{}")
@@ -107,7 +118,13 @@ def _turn(name: str, given: argparse.Namespace) -> dict:
                 "PYTHONPATH": str(Path(__file__).parent),
             }
             line = _ISOLATED + line
-        done = subprocess.run(line, capture_output=True, text=True, env=environment)
-    if done.returncode:
-        sys.exit(f"{name} failed:\n{done.stderr[-3000:]}")
-    return json.loads(done.stdout.splitlines()[-1])
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+        with subprocess.Popen(line, text=True, env=environment, **pipes) as process:
+            for printed in process.stdout:
+                if _LAP in printed:
+                    yield None
+                    print(file=process.stdin, flush=True)
+        if process.returncode:
+            errors.seek(0)
+            sys.exit(f"{name} failed:\n{errors.read()[-3000:]}")
+    yield json.loads(printed)
