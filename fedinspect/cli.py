@@ -1,5 +1,7 @@
 """The command line. It only hands arguments on, and imports nothing heavy until it must."""
 
+import atexit
+import gc
 import os
 import sys
 from pathlib import Path
@@ -128,8 +130,18 @@ def _show(result: Any, folder: Path) -> None:
     print_summary(result, folder)
 
 
+def _end_quickly() -> None:
+    """Spare the second that Python would take to free the frameworks' objects one by one."""
+    from fedinspect.plugins import empty_users_modules
+
+    empty_users_modules()
+    gc.collect()
+    gc.freeze()
+
+
 def main() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    atexit.register(_end_quickly)
     _state["resumable"] = False
 
     def stop(cause: str) -> None:

@@ -19,6 +19,7 @@ user_modules: set[str] = set()
 """Modules named by import path, whose code may have to be sent to a cluster."""
 imported: dict[str, Any] = {}
 """What import paths have stood for. A worker gets this in place of the user's files."""
+_forgotten: dict[str, ModuleType] = {}
 
 
 def load(group: str, reference: Any) -> Any:
@@ -87,6 +88,17 @@ def local_modules(roots: Iterable[str]) -> list[ModuleType]:
 
     homes = set(map(home_of, roots)) - {None}
     return [sys.modules[name] for name in list(sys.modules) if homes and home_of(name) in homes]
+
+
+def forget(name: str) -> None:
+    """Have that module imported anew the next time."""
+    _forgotten[name] = sys.modules.pop(name)
+
+
+def empty_users_modules() -> None:
+    """For a process that is ending: it closes the files that they have left open."""
+    for module in [*local_modules(user_modules), *_forgotten.values()]:
+        vars(module).clear()
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Unchanged Flower apps, against Flower's own simulation and against brute force."""
 
+import gzip
 import importlib
 import itertools
 import json
@@ -63,6 +64,12 @@ def test_one_command_scores_an_app_securely_and_leaves_its_own_file_whole(tmp_pa
     result = fedinspect.load(tmp_path / "out")
     assert list(result.contribution) == ["retrained", "shapley", "i1i", "l1o"]
     assert saved(tmp_path) == pytest.approx(np.ravel(result.model["0"]))
+
+
+def test_a_file_that_an_app_leaves_open_is_whole_after_the_command(tmp_path):
+    log = 'import gzip\nLOG = gzip.open("log.gz", "wt")\nLOG.write("begun")\n\ndef server_fn('
+    assert command("run", changed(tmp_path, "legacy", "\ndef server_fn(", log)).returncode == 0
+    assert gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"begun"
 
 
 def test_shapley_is_brute_force_on_the_apps_own_functions(monkeypatch):

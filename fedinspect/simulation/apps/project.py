@@ -42,7 +42,7 @@ class Project:
         finally:
             for module in plugins.local_modules([self.server.partition(":")[0]]):
                 if module.__name__ not in known:
-                    del sys.modules[module.__name__]
+                    plugins.forget(module.__name__)
 
 
 def read_project(folder: Path, settings: Mapping[str, Any]) -> Project:
