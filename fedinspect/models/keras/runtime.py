@@ -4,6 +4,7 @@ TensorFlow is the product's backend. JAX runs the same models where TensorFlow i
 """
 
 import os
+import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +46,9 @@ _AT_START = {
     "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "true",
     "TF_OVERRIDE_GLOBAL_THREADPOOL": "true",  # a thread for each device, not one for all
 }
+if platform.machine() in ("x86_64", "AMD64"):
+    # TensorFlow leaves it off without AVX-512, though there too it trains a CNN a fifth faster.
+    _AT_START["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 
 def _cpu_devices() -> list[str]:
