@@ -11,6 +11,7 @@ import typer
 
 import fedinspect
 from fedinspect.errors import InputError, printable
+from fedinspect.machine import FASTEST_KERNELS
 
 app = typer.Typer(
     help="Federated learning on Flower: who contributed what, and what the model was trained on.",
@@ -140,7 +141,8 @@ def _end_quickly() -> None:
 
 
 def main() -> None:
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    # A user's module may import TensorFlow before we do.
+    os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", **FASTEST_KERNELS, **os.environ}
     atexit.register(_end_quickly)
     _state["resumable"] = False
 

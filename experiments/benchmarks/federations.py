@@ -5,6 +5,7 @@ Each gives seconds a round.
 
 import asyncio
 import copy
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -27,7 +28,8 @@ def ours(
 ) -> dict:
     """With a Keras model under that `policy`, or with the peers' PyTorch `module`.
 
-    A Keras model that is `built` beforehand has started TensorFlow with its default threads.
+    A Keras model that is `built` beforehand has started TensorFlow with its default threads and
+    kernels.
     """
     from flwr.serverapp.strategy import FedAvg
 
@@ -50,6 +52,10 @@ def ours(
 
             start = Classifier(kind)
         else:
+            from fedinspect.machine import FASTEST_KERNELS
+
+            if not built:  # as the command line does
+                os.environ |= FASTEST_KERNELS
             from keras_models import build
 
             start = build(kind, policy) if built else partial(build, kind, policy)

@@ -4,7 +4,6 @@ TensorFlow is the product's backend. JAX runs the same models where TensorFlow i
 """
 
 import os
-import platform
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -15,7 +14,7 @@ from queue import LifoQueue
 from typing import Any
 from unittest.mock import patch
 
-from fedinspect.machine import cores
+from fedinspect.machine import FASTEST_KERNELS, cores
 
 Tensor = Any
 Signature = Sequence[tuple[tuple[int | None, ...], str]]
@@ -45,10 +44,8 @@ _AT_START = {
     "TF_NUM_INTRAOP_THREADS": "1",
     "TF_ONEDNN_THREADPOOL_USE_CALLER_THREAD": "true",
     "TF_OVERRIDE_GLOBAL_THREADPOOL": "true",  # a thread for each device, not one for all
+    **FASTEST_KERNELS,
 }
-if platform.machine() in ("x86_64", "AMD64"):
-    # TensorFlow leaves it off without AVX-512, though there too it trains a CNN a fifth faster.
-    _AT_START["TF_ENABLE_ONEDNN_OPTS"] = "1"
 
 
 def _cpu_devices() -> list[str]:
