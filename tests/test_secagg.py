@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import hypergeom
 
-from fedinspect.secagg import fixed_point, keys, shamir
+from fedinspect.secagg import fixed_point, keys, masks, shamir
 from fedinspect.secagg.graph import FAILURE_TARGET, Graph, plan
 from fedinspect.secagg.masks import apply_masks, mask_products
 from fedinspect.secagg.participant import Limits, Participant, RefusedError
@@ -37,7 +37,9 @@ def test_fixed_point_refuses_what_it_cannot_carry(value, cause):
 
 
 @pytest.mark.parametrize("size", [1, 49_152, 100_001])
-def test_masks_in_blocks_are_the_plain_aes_stream(size):
+@pytest.mark.parametrize("mode", masks._MODES, ids=lambda mode: mode.name)
+def test_masks_in_blocks_are_the_plain_aes_stream(size, mode, monkeypatch):
+    monkeypatch.setattr(masks, "_faster_mode", lambda: mode)
     seed = keys.new_secret()
     stream = (
         Cipher(algorithms.AES(seed), modes.CTR((2).to_bytes(16)))

@@ -1,8 +1,10 @@
 """Masks from AES-256 in counter mode, made a cache-sized block at a time."""
 
 import threading
+import timeit
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache, partial
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
@@ -13,6 +15,9 @@ from fedinspect.machine import cores
 _ZEROS = memoryview(bytes(393_216))  # a block
 _WORD_BYTES = 8
 _MOST_THREADS = 16
+# Each seed is used for one mask only, so the nonce can be zero. The two give the same stream, since
+# GCM encrypts by counter mode from a count of 2; its tag is never computed.
+_MODES: list[modes.Mode] = [modes.CTR((2).to_bytes(16)), modes.GCM(bytes(12))]
 
 
 def pair_sign(own: int, other: int) -> int:
@@ -68,11 +73,21 @@ def _block_starts(size: int) -> range:
     return range(0, size, len(_ZEROS) // _WORD_BYTES)
 
 
+@cache
+def _faster_mode() -> modes.Mode:
+    """OpenSSL's code for either may be twice as fast as the other's, by the processor."""
+
+    def seconds(mode: modes.Mode) -> float:
+        stream = Cipher(algorithms.AES(bytes(32)), mode).encryptor()
+        encrypt = partial(stream.update_into, _ZEROS, bytearray(len(_ZEROS) + 16))
+        return min(timeit.repeat(encrypt, number=1))
+
+    return min(_MODES, key=seconds)
+
+
 def _blocks(seeds: list[bytes], size: int) -> Iterator[tuple[slice, int, Array]]:
     """(where, which seed, that stretch of its mask), in one reused buffer."""
-    # Each seed is used for one mask only, so the nonce can be zero. GCM encrypts by counter mode
-    # too, and OpenSSL's code for it is nearly three times as fast; its tag is never computed.
-    streams = [Cipher(algorithms.AES(seed), modes.GCM(bytes(12))).encryptor() for seed in seeds]
+    streams = [Cipher(algorithms.AES(seed), _faster_mode()).encryptor() for seed in seeds]
     starts = _block_starts(size)
     buffer = bytearray(_WORD_BYTES * min(size, starts.step) + 16)
     for start in starts:
