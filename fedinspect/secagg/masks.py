@@ -15,9 +15,10 @@ from fedinspect.machine import cores
 _ZEROS = memoryview(bytes(393_216))  # a block
 _WORD_BYTES = 8
 _MOST_THREADS = 16
+type Mode = modes.CTR | modes.GCM
 # Each seed is used for one mask only, so the nonce can be zero. The two give the same stream, since
 # GCM encrypts by counter mode from a count of 2; its tag is never computed.
-_MODES: list[modes.Mode] = [modes.CTR((2).to_bytes(16)), modes.GCM(bytes(12))]
+_MODES: list[Mode] = [modes.CTR((2).to_bytes(16)), modes.GCM(bytes(12))]
 
 
 def pair_sign(own: int, other: int) -> int:
@@ -74,10 +75,10 @@ def _block_starts(size: int) -> range:
 
 
 @cache
-def _faster_mode() -> modes.Mode:
+def _faster_mode() -> Mode:
     """OpenSSL's code for either may be twice as fast as the other's, by the processor."""
 
-    def seconds(mode: modes.Mode) -> float:
+    def seconds(mode: Mode) -> float:
         stream = Cipher(algorithms.AES(bytes(32)), mode).encryptor()
         encrypt = partial(stream.update_into, _ZEROS, bytearray(len(_ZEROS) + 16))
         return min(timeit.repeat(encrypt, number=1))
