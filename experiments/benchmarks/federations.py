@@ -55,7 +55,7 @@ def ours(
             from fedinspect.machine import FASTEST_KERNELS
 
             if not built:  # as the command line does
-                os.environ |= FASTEST_KERNELS
+                os.environ |= FASTEST_KERNELS | os.environ
             from keras_models import build
 
             start = build(kind, policy) if built else partial(build, kind, policy)
