@@ -1,7 +1,6 @@
 """The command line. It only hands arguments on, and imports nothing heavy until it must."""
 
 import atexit
-import gc
 import os
 import sys
 from pathlib import Path
@@ -131,19 +130,12 @@ def _show(result: Any, folder: Path) -> None:
     print_summary(result, folder)
 
 
-def _end_quickly() -> None:
-    """Spare the second that Python would take to free the frameworks' objects one by one."""
+def main() -> None:
     from fedinspect.plugins import empty_users_modules
 
-    empty_users_modules()
-    gc.collect()
-    gc.freeze()
-
-
-def main() -> None:
     # A user's module may import TensorFlow before we do.
     os.environ |= {"TF_CPP_MIN_LOG_LEVEL": "3", **FASTEST_KERNELS, **os.environ}
-    atexit.register(_end_quickly)
+    atexit.register(empty_users_modules)
     _state["resumable"] = False
 
     def stop(cause: str) -> None:

@@ -72,6 +72,16 @@ def test_a_file_that_an_app_leaves_open_is_whole_after_the_command(tmp_path):
     assert gzip.decompress((tmp_path / "log.gz").read_bytes()) == b"begun"
 
 
+def test_a_file_that_a_library_leaves_open_is_whole_after_the_command(tmp_path, monkeypatch):
+    (tmp_path / "library.py").write_text(
+        'LOG = open("log", "w")\ndef write(text): LOG.write(text)\n'
+    )
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    log = 'from library import write\nwrite("begun")\n\ndef server_fn('
+    assert command("run", changed(tmp_path, "legacy", "\ndef server_fn(", log)).returncode == 0
+    assert (tmp_path / "log").read_text() == "begun"
+
+
 def test_shapley_is_brute_force_on_the_apps_own_functions(monkeypatch):
     result = run(APPS / "legacy", **{"num-server-rounds": 1, "contribution.scores": ["shapley"]})
     monkeypatch.syspath_prepend(APPS / "legacy")
